@@ -11,14 +11,13 @@ from torch import Tensor
 
 from baselines import gpt2, pretrained
 from baselines.backbone import Backbone, BackboneConfig
-from harness.method import UNDECIDED, Batch, Method, PenalisedSettings
+from baselines.left_to_right import Progress, up_to_the_end, window_for
+from harness.method import Batch, Method, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
-
-_WINDOW_BUCKET = 32  # a step reads the cache up to the next multiple of this, so shapes are few and little is wasted
 
 
 class ARConfig(BackboneConfig):
@@ -39,19 +38,11 @@ class LeftToRight(Method):
         """The next token of each row [batch], given the first `step` of `tokens` [batch, length]."""
 
     def sample(self, batch: Batch, settings: PenalisedSettings) -> Tensor:
-        layout = self.layout
-        state = self.begin(batch.prompt, Guidance(settings.guidance))
-        tokens = batch.prompt.tokens.new_full((len(batch), layout.length), layout.eos_id or 0)
-        ended = torch.zeros(len(batch), dtype=torch.bool, device=tokens.device)
-        stops = batch.reference_lengths if layout.ends_at_eos else None
-        most = layout.length if stops is None else int(stops.max())
-        for step, noise in enumerate(batch.uniform(layout.length).T.contiguous()[:most]):
-            tokens[:, step] = picked = self.advance(state, tokens, step, noise, settings)
-            if batch.trace:
-                batch.trace(F.pad(tokens[:, : step + 1], (0, layout.length - step - 1), value=UNDECIDED))
-            if layout.ends_at_eos and stops is None and ended.logical_or_(picked == (layout.eos_id or 0)).all():
+        state, progress = self.begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
+        for step, noise in enumerate(batch.uniform(self.layout.length).T.contiguous()):
+            if progress.add(self.advance(state, progress.tokens, step, noise, settings)[:, None]):
                 break
-        return tokens
+        return progress.tokens
 
     def pick(self, logits: Tensor, tokens: Tensor, step: Tensor, noise: Tensor, settings: PenalisedSettings) -> Tensor:
         if settings.penalties.active:
@@ -81,22 +72,23 @@ class AR(LeftToRight):
         return gpt2.import_gpt2(folder, task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
-        cache, opening, first_position = self._open(prompt)
+        scored = targets.masked_fill(~up_to_the_end(targets, self.layout), -100)
+        return F.cross_entropy(self.logits_in_one_pass(prompt, targets).flatten(0, 1).float(), scored.flatten())
+
+    def logits_in_one_pass(self, prompt: Prompt, targets: Tensor) -> Tensor:
+        cache, opening, first_position = self._open(prompt, self.layout.length)
         inputs = torch.cat([opening, targets[:, :-1]], dim=1)
         hidden = self.backbone.hidden(inputs, cache, positions=first_position + self.steps, causal=True)
-        if self.layout.ends_at_eos:
-            ends = targets == (self.layout.eos_id or 0)
-            targets = targets.masked_fill(ends.cumsum(1) > ends.long(), -100)
-        return F.cross_entropy(self.backbone.logits(hidden).flatten(0, 1).float(), targets.flatten())
+        return self.backbone.logits(hidden)
 
     @graphed
-    def begin(self, prompt: Prompt, guidance: Guidance) -> tuple[Cache, Tensor, Tensor]:
-        cache, opening, first_position = self._open(guidance.prompts(prompt, self.layout))
-        cache = cache or self.backbone.transformer.empty_cache(len(opening), self.layout.length)
-        return cache, opening, first_position
+    def begin(self, prompt: Prompt, guidance: Guidance, spare_room: int = 0) -> tuple[Cache, Tensor, Tensor]:
+        room = self.layout.length + spare_room
+        cache, opening, first_position = self._open(guidance.prompts(prompt, self.layout), room)
+        return cache or self.backbone.transformer.empty_cache(len(opening), room), opening, first_position
 
     def advance(self, state: Any, tokens: Tensor, step: int, noise: Tensor, settings: PenalisedSettings) -> Tensor:
-        window = min((step // _WINDOW_BUCKET + 1) * _WINDOW_BUCKET, self.layout.length)
+        window = window_for(step + 1, self.layout.length)
         return self._step(state, tokens, self.steps[step : step + 1], window, noise, settings)
 
     @graphed
@@ -110,7 +102,7 @@ class AR(LeftToRight):
         hidden = self.backbone.hidden(last, cache, positions=first_position + step, mask=seen, offset=step)
         return self.pick(self.backbone.logits(guidance.mix(hidden[:, 0])), tokens, step, noise, settings)
 
-    def _open(self, prompt: Prompt) -> tuple[Cache | None, Tensor, Tensor]:
+    def _open(self, prompt: Prompt, room: int) -> tuple[Cache | None, Tensor, Tensor]:
         """The cached prompt, the first input of each row [batch, 1] and its position.
 
         A continued prompt gives up its last token as that input, so the pass over it never has to predict.
@@ -118,7 +110,7 @@ class AR(LeftToRight):
         batch, width = prompt.tokens.shape
         if not (self.config.continues_prompt and width):
             opening = prompt.tokens.new_full((batch, 1), self.layout.eos_id or 0)
-            return self.backbone.cache(prompt), opening, opening.new_zeros(1, 1)
+            return self.backbone.cache(prompt, room), opening, opening.new_zeros(1, 1)
         last = prompt.lengths[:, None] - 1
         before_last = Prompt(prompt.tokens, torch.arange(width, device=last.device) < last, prompt.filled)
-        return self.backbone.cache(before_last), prompt.tokens.gather(1, last), last
+        return self.backbone.cache(before_last, room), prompt.tokens.gather(1, last), last

@@ -1,4 +1,4 @@
-"""The token network that AR, MDLM and DUO share: embeddings, the transformer and an output head."""
+"""The token network that the baselines share: embeddings, the transformer and an output head."""
 
 import torch
 import torch.nn.functional as F
@@ -22,21 +22,27 @@ class BackboneConfig(TransformerShape):
 
 
 class TimeEmbedding(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, times: int) -> None:
         super().__init__()
-        self.first = nn.Linear(_TIME_FEATURES, width)
+        self.times = times
+        self.first = nn.Linear(times * _TIME_FEATURES, width)
         self.second = nn.Linear(width, width)
 
     def forward(self, sigma: Tensor) -> Tensor:
         half = _TIME_FEATURES // 2
-        angles = sigma.float()[:, None] * 10_000 ** (-torch.arange(half, device=sigma.device) / half)
-        features = torch.cat([angles.cos(), angles.sin()], dim=-1).to(self.first.weight.dtype)
+        angles = sigma.float().reshape(-1, self.times, 1) * 10_000 ** (-torch.arange(half, device=sigma.device) / half)
+        features = torch.cat([angles.cos(), angles.sin()], dim=-1).flatten(1).to(self.first.weight.dtype)
         return F.silu(self.second(F.silu(self.first(features))))
 
 
 class Backbone(nn.Module):
-    def __init__(self, config: BackboneConfig, layout: Layout, extra_inputs: int = 0, causal: bool = False) -> None:
-        """`extra_inputs` ids follow the vocabulary and are never predicted. A `causal` prompt is plain earlier text."""
+    def __init__(
+        self, config: BackboneConfig, layout: Layout, extra_inputs: int = 0, causal: bool = False, times: int = 1
+    ) -> None:
+        """`extra_inputs` ids follow the vocabulary and are never predicted. A `causal` prompt is plain earlier text.
+
+        A network with a `condition_width` is told this many `times` a row.
+        """
         super().__init__()
         self.layout, self.causal = layout, causal
         positions = layout.prompt_length + layout.length if causal else max(layout.prompt_length, layout.length)
@@ -44,26 +50,30 @@ class Backbone(nn.Module):
         self.positions = table(config.position_count or positions, config.width) if config.position_table else None
         # Prompt and target both count their positions from 0, so this vector tells them apart.
         self.prompt_vector = table(1, config.width) if layout.prompt_length and not causal else None
-        self.time = TimeEmbedding(config.condition_width) if config.condition_width else None
+        self.time = TimeEmbedding(config.condition_width, times) if config.condition_width else None
         self.transformer = Transformer(config)
         self.head = None if config.tied_head else table(layout.vocab_size, config.width)
         self.head_bias = nn.Parameter(torch.zeros(layout.vocab_size)) if config.head_bias else None
 
-    def cache(self, prompt: Prompt) -> Cache | None:
-        return self._read_prompt(prompt) if prompt.tokens.shape[1] else None
+    def cache(self, prompt: Prompt, room: int | None = None) -> Cache | None:
+        """The prompt, if there is one, with `room` slots after it: by default, one for each output position."""
+        return self.read_prompt(prompt, room or self.layout.length)[0] if prompt.tokens.shape[1] else None
+
+    def cache_or_empty(self, prompt: Prompt, room: int) -> Cache:
+        return self.cache(prompt, room) or self.transformer.empty_cache(len(prompt.tokens), room)
 
     @network("prompt", in_parts=True)
-    def _read_prompt(self, prompt: Prompt) -> Cache:
-        x = self._embed(prompt.tokens, None)
+    def read_prompt(self, prompt: Prompt, room: int, with_hidden: bool = False) -> tuple[Cache, Tensor | None]:
+        x = self.embed(prompt.tokens, None)
         if self.prompt_vector is not None:
             x = x + self.prompt_vector.weight
-        room, condition = self.layout.length, self._condition(None)
-        return self.transformer.read_prompt(x, prompt.mask, room, self.causal, condition, filled=prompt.filled)[0]
+        condition = self.condition(None)
+        return self.transformer.read_prompt(x, prompt.mask, room, self.causal, condition, with_hidden, prompt.filled)
 
     @network(GENERATOR, in_parts=True)
     def hidden(
         self,
-        tokens: Tensor,
+        inputs: Tensor,
         cache: Cache | None = None,
         sigma: Tensor | None = None,
         positions: Tensor | None = None,
@@ -71,22 +81,23 @@ class Backbone(nn.Module):
         offset: Tensor | int = 0,
         causal: bool = False,
     ) -> Tensor:
-        """[batch, length, width] for `tokens` [batch, length] at noise level `sigma` ([batch] or [1]; 0 if absent)."""
-        x = self._embed(tokens, positions)
-        return self.transformer(x, positions, cache, mask, causal, offset, self._condition(sigma))
+        """[batch, length, width] for `inputs` at noise level `sigma` ([batch] or [1]; 0 if absent)."""
+        x = self.embed(inputs, positions)
+        return self.transformer(x, positions, cache, mask, causal, offset, self.condition(sigma))
 
     @compiled
     def logits(self, hidden: Tensor) -> Tensor:
         weight, size = (self.head or self.embedding).weight, self.layout.vocab_size
         return F.linear(hidden, weight if len(weight) == size else weight[:size], self.head_bias)
 
-    def _embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
-        x = self.embedding(tokens)
+    def embed(self, inputs: Tensor, positions: Tensor | None) -> Tensor:
+        """`inputs` are tokens [batch, length], or vectors [batch, length, width] that stand in for embeddings."""
+        x = inputs if inputs.is_floating_point() else self.embedding(inputs)
         if self.positions is None:
             return x
-        return x + (self.positions.weight[: tokens.shape[1]] if positions is None else self.positions(positions))
+        return x + (self.positions.weight[: inputs.shape[1]] if positions is None else self.positions(positions))
 
-    def _condition(self, sigma: Tensor | None) -> Tensor | None:
+    def condition(self, sigma: Tensor | None) -> Tensor | None:
         if self.time is None:
             return None
-        return self.time(self.embedding.weight.new_zeros(1) if sigma is None else sigma)
+        return self.time(self.embedding.weight.new_zeros(self.time.times) if sigma is None else sigma)

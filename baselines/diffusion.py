@@ -1,4 +1,4 @@
-"""What MDLM and DUO share: the noise schedule and the start of a sampling call."""
+"""What the diffusion methods share: the noise schedule and the start of a sampling call."""
 
 import torch
 from torch import Tensor

@@ -62,6 +62,11 @@ def nelbo(logits: Tensor, clean: Tensor, noisy: Tensor, alpha: Tensor) -> Tensor
     return SLOPE / alpha * (1 / model_at_noisy + divergence / true_at_noisy)
 
 
+def denoise(backbone: Backbone, prompt: Prompt, noisy: Tensor, alpha: Tensor) -> Tensor:
+    """Training logits for `noisy` inputs at signal level `alpha` [batch, 1]."""
+    return backbone.logits(backbone.hidden(noisy, backbone.cache(prompt), -alpha[:, 0].log()))
+
+
 def full_posterior(predicted: Tensor, noisy: Tensor, alpha_t: Tensor | float, alpha_s: Tensor | float) -> Tensor:
     """The reverse step [..., vocab_size], written out over the whole vocabulary."""
     size, kept = predicted.shape[-1], alpha_t / alpha_s
@@ -105,8 +110,7 @@ class DUO(Diffusion):
         alpha = 1 - SLOPE * training_times(targets)
         kept = torch.rand(targets.shape, device=targets.device) < alpha
         noisy = torch.where(kept, targets, torch.randint_like(targets, self.layout.vocab_size))
-        hidden = self.backbone.hidden(noisy, self.backbone.cache(prompt), -alpha[:, 0].log())
-        return nelbo(self.backbone.logits(hidden), targets, noisy, alpha).mean().float()
+        return nelbo(denoise(self.backbone, prompt, noisy, alpha), targets, noisy, alpha).mean().float()
 
     def sample(self, batch: Batch, settings: DUOSettings) -> Tensor:
         length = self.layout.length

@@ -12,9 +12,10 @@ from torch import Tensor
 from baselines import dit
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.diffusion import SLOPE, Diffusion, training_times
+from baselines.unmasking import Unmasking, reveal_counts
 from harness.method import UNDECIDED, Batch, Settings
 from harness.nn.cache import Cache
-from harness.nn.marks import graphed, picking
+from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
@@ -35,7 +36,7 @@ class MDLMSettings(Settings):
         return self.shaping.greedy and (self.order == "confidence" or self.steps == 1)
 
 
-class MDLM(Diffusion):
+class MDLM(Diffusion, Unmasking):
     config_type = MDLMConfig
     settings_type = MDLMSettings
 
@@ -86,8 +87,7 @@ class MDLM(Diffusion):
     def _by_confidence(self, tokens: Tensor, cache: Cache | None, batch: Batch, settings: MDLMSettings) -> Tensor:
         length = self.layout.length
         masked = torch.arange(length, device=tokens.device).repeat(len(batch), 1)
-        for step in range(min(settings.steps, length)):
-            count = length // settings.steps + (step < length % settings.steps)
+        for count in reveal_counts(length, settings.steps):
             tokens, masked = self._commit(tokens, cache, masked, count, batch.uniform(masked.shape[1]), settings)
             self._trace(batch, tokens)
         return tokens
@@ -105,16 +105,8 @@ class MDLM(Diffusion):
     def _commit(
         self, tokens: Tensor, cache: Cache | None, masked: Tensor, count: int, noise: Tensor, settings: MDLMSettings
     ) -> tuple[Tensor, Tensor]:
-        """Draw at every `masked` position [batch, left] and keep the `count` likeliest draws of each row."""
         logits = self._logits(self._hidden(tokens, cache, settings).take_along_dim(masked[..., None], dim=1))
-        drawn = self.picker.pick(logits, noise, settings.shaping)
-        ranked = self._confidence(logits, drawn).argsort(dim=1, descending=True, stable=True)
-        masked = masked.gather(1, ranked)
-        return tokens.scatter(1, masked[:, :count], drawn.gather(1, ranked[:, :count])), masked[:, count:].contiguous()
-
-    @picking
-    def _confidence(self, logits: Tensor, drawn: Tensor) -> Tensor:
-        return logits.log_softmax(-1, dtype=torch.float32).gather(-1, drawn[..., None]).squeeze(-1)
+        return self.commit_likeliest(tokens, masked, logits, count, noise, settings.shaping)
 
     def _hidden(self, tokens: Tensor, cache: Cache | None, settings: MDLMSettings) -> Tensor:
         guidance = Guidance(settings.guidance)

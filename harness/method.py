@@ -77,6 +77,8 @@ class Batch:
     # With random weights an EOS means nothing, so a sampler that can stop early stops at these lengths [batch].
     reference_lengths: Tensor | None = None
     trace: Callable[[Tensor], None] | None = None  # wants the tokens [batch, length] after each step
+    # Set in the untimed pass. It wants a rate's name, its hits and its tries; the run reports their totals' ratio.
+    tally: Callable[[str, Tensor, Tensor], None] | None = None
 
     def __len__(self) -> int:
         return len(self.prompt.tokens)
@@ -85,6 +87,10 @@ class Batch:
         """Float64 noise [batch, *size]: a sampler's only source of chance, the same on every engine."""
         device = self.prompt.tokens.device
         return torch.rand(len(self), *size, dtype=torch.float64, device=device, generator=self.random)
+
+    def normal(self, *size: int) -> Tensor:
+        """Float32 Gaussian noise [batch, *size], from the same source."""
+        return torch.randn(len(self), *size, device=self.prompt.tokens.device, generator=self.random)
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,7 @@ class Stage:
     loss: Callable[[Prompt, Tensor], Tensor]
     summary: Callable[[Tensor], dict[str, float]] | None = None  # figures on target rows, once it ends
     identity: Hashable = None  # of a first stage: a suite's models with the same one train it once between them
+    before_step: Callable[[int, int], None] | None = None  # told the steps done and the steps in all; no gradients
 
 
 class Method(nn.Module, ABC):

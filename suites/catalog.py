@@ -13,6 +13,11 @@ BUILT_IN = {
         "ar": "baselines.ar:AR",
         "mdlm": "baselines.mdlm:MDLM",
         "duo": "baselines.duo:DUO",
+        "distilled_duo": "baselines.distilled_duo:DistilledDUO",
+        "fmlm": "baselines.fmlm:FMLM",
+        "e2d2": "baselines.e2d2:E2D2",
+        "aurora": "baselines.aurora:Aurora",
+        "speculative": "baselines.speculative:Speculative",
         "causal_lm": "baselines.causal_lm:CausalLM",
     },
     "task": {

@@ -21,6 +21,8 @@ train:
   prompt_dropout: 0.1
   stages:
     tokenizer: {batch_size: 32, learning_rate: 0.01}
+    distillation: {learning_rate: 0.0005}
+    autoencoder: {batch_size: 32, learning_rate: 0.01}
 batch_sizes: 32
 repeats: 3
 # The settings were chosen on the pairs held out of train, with --set split=validation.
@@ -47,3 +49,18 @@ models:
   duo:
     config: {tied_head: true, condition_width: 32}
     settings: {steps: [3, 11], temperature: 0.5}
+  speculative:
+    config: {tied_head: true, dropout: 0.1}
+    settings: {temperature: 0, lookahead: 2}
+  distilled_duo:
+    config: {tied_head: true, condition_width: 32, distillation_share: 0.1, first_gap: 0.015625}
+    settings: {steps: [2, 4], distilled: [true, false]}
+  e2d2:
+    config: {tied_head: true, decoder_depth: 1}
+    settings: {steps: [1, 4]}
+  fmlm:
+    config: {tied_head: true, condition_width: 32}
+    settings: {rounds: [4, 12]}
+  aurora:
+    config: {condition_width: 32, block: 4, input_rank: 64, autoencoder: {depth: 1, budget_share: 0.1}}
+    settings: {steps: [1, 4]}

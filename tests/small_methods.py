@@ -5,6 +5,7 @@ from toy import PADDED, UNCONDITIONAL
 PENALTIES = {"frequency_penalty": 1.0, "frequency_deficit": 0.5, "adjacency_penalty": 1.0}
 SHAPED = {"temperature": 0.8, "top_k": 5, "top_p": 0.9}
 TOKENIZER = {"levels": (1, 3, 6), "latent_width": 16, "codebook_size": 8, "decoder_heads": 2}
+AURORA = {"condition_width": 8, "block": 4, "input_rank": 4, "autoencoder": {"depth": 1}}
 
 CASES = {
     "ncm hard": ("ncm", PADDED, {"tokenizer": TOKENIZER, "head": "tied"}, SHAPED | PENALTIES | {"guidance": 1.0}),
@@ -18,4 +19,12 @@ CASES = {
     "duo": ("duo", PADDED, {"condition_width": 8}, SHAPED | PENALTIES | {"steps": 2, "guidance": 1.0}),
     "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
     "duo as published": ("duo", PADDED, {"condition_width": 8}, {"steps": 2, "posterior": "full"}),
+    "distilled_duo": ("distilled_duo", PADDED, {"condition_width": 8}, {"steps": 2}),
+    "fmlm": ("fmlm", PADDED, {"condition_width": 8}, {"rounds": 2, "jumps": 2, "guidance": 1.0}),
+    "e2d2": ("e2d2", PADDED, {"decoder_depth": 1}, {"steps": 2, "guidance": 1.0}),
+    "e2d2 ancestral": ("e2d2", UNCONDITIONAL, {"decoder_depth": 1}, SHAPED | {"order": "ancestral"}),
+    "aurora": ("aurora", PADDED, AURORA, {"steps": 2, "solver": "stochastic", "guidance": 1.0}),
+    "aurora unconditional": ("aurora", UNCONDITIONAL, AURORA, {"steps": 2}),
+    "speculative": ("speculative", PADDED, {"position_table": True}, SHAPED | {"lookahead": 2, "guidance": 1.0}),
+    "speculative greedy": ("speculative", UNCONDITIONAL, {}, {"temperature": 0}),
 }

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 from toy import PADDED, padded_prompts, sample, toy
 
+from harness.method import Method
 from harness.nn.cache import Cache
 from harness.nn.engine import Engine
 from harness.nn.marks import marked
@@ -37,13 +38,14 @@ def hollow(value):
 def regions_run_on_meta(model, prompt, **settings):
     """Samples on the CPU, and repeats each graphed call on a twin without data."""
     twin, names = copy.deepcopy(model).to("meta"), set()
+    twins = dict(zip(model.modules(), twin.modules(), strict=True))
 
     def repeat(function, args, kwargs):
         if function.mark.graphed:
             names.add(name := function.plain.__name__)
             hollow_args, hollow_kwargs = tree_map(hollow, (args, kwargs))
             with Capture():
-                getattr(twin, name)(*hollow_args, **hollow_kwargs)
+                getattr(twins[function.plain.__self__], name)(*hollow_args, **hollow_kwargs)
         return function.plain(*args, **kwargs)
 
     with Engine(model, "eager", "float32", torch.device("cpu")).intercepted(repeat):
@@ -51,14 +53,16 @@ def regions_run_on_meta(model, prompt, **settings):
     return names
 
 
-@pytest.mark.parametrize("method", ["ncm", "ar", "mdlm", "duo"])
+@pytest.mark.parametrize("method", sorted({case[0] for case in CASES.values()}))
 def test_every_graphed_region_runs_on_the_meta_device(method):
     reached = set()
     for _, layout, config, settings in (case for case in CASES.values() if case[0] == method):
         model = toy(method, layout, **config)
         prompt = padded_prompts()._replace(filled=10) if layout.prompt_length else Prompt(torch.empty(3, 0).long())
         reached |= regions_run_on_meta(model, prompt, **settings)
-    assert reached == {name for _, name, mark in marked(model) if mark.graphed}
+    parts = [type(each) for each in model.children() if isinstance(each, Method)]  # their own cases cover these
+    regions = {name for owner, name, mark in marked(model) if mark.graphed and type(owner) not in parts}
+    assert reached and reached >= regions
 
 
 @pytest.mark.parametrize("fault", [lambda x: x * float(x.sum()), lambda x: x + torch.rand_like(x)])

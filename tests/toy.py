@@ -78,8 +78,11 @@ def assert_drawn_from(rows, exact, choices, rivals):
         assert fit(rows, rival, choices) < 1e-6
 
 
-def plain_transformer(transformer, x, positions, sees, conditions=None):
-    """No cache and no fused kernel. `sees` is [length, length]; `conditions` has a vector for each position."""
+def plain_transformer(transformer, x, positions, sees, conditions=None, fixed=0):
+    """No cache and no fused kernel. `sees` is [length, length]; `conditions` has a vector for each position.
+
+    The first `fixed` positions enter every block as they entered the first.
+    """
     shape = transformer.shape
     head_width = shape.width // shape.heads
 
@@ -93,7 +96,9 @@ def plain_transformer(transformer, x, positions, sees, conditions=None):
         turned = torch.complex(*heads.chunk(2, -1)) * torch.exp(1j * angles)
         return torch.cat([turned.real, turned.imag], -1)
 
+    memory = x[:, :fixed]
     for block in transformer.blocks:
+        x = torch.cat([memory, x[:, fixed:]], dim=1)
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = controls(block.modulation, 6)
         qkv = block.qkv(block.attention_norm(x) * (1 + scale) + shift)
         queries, keys, values = qkv.unflatten(-1, (3, shape.heads, head_width)).unbind(2)
@@ -103,6 +108,15 @@ def plain_transformer(transformer, x, positions, sees, conditions=None):
         x = x + mlp_gate * block.mlp_out(block.gelu(block.mlp_in(block.mlp_norm(x) * (1 + mlp_scale) + mlp_shift)))
     shift, scale = controls(transformer.final_modulation, 2)
     return transformer.final_norm(x) * (1 + scale) + shift
+
+
+def plain_reader(transformer, memory, memory_positions, x, positions, sees):
+    """The states of `x`, whose every block attends to the same `memory`. `sees` spans the memory and then `x`."""
+    count = memory.shape[1]
+    both, positions = torch.cat([memory, x], dim=1), torch.cat([memory_positions, positions])
+    return plain_transformer(transformer, both, positions, F.pad(sees, (0, 0, count, 0), value=True), fixed=count)[
+        :, count:
+    ]
 
 
 def prefix_mask(prompt_length, length, causal=False):

@@ -31,6 +31,11 @@ class Cache:
             own.copy_(theirs)
         return self
 
+    def fork(self, rows: slice = slice(None)) -> "Cache":
+        """A copy for a further training pass, whose writes would spoil the gradients of an earlier one."""
+        keys, values = ([each[rows].clone() for each in own] for own in (self.keys, self.values))
+        return Cache(keys, values, self.prompt_length, None if self.visible is None else self.visible[rows])
+
     def _tensors(self) -> list[Tensor]:
         return [*self.keys, *self.values, *([] if self.visible is None else [self.visible])]
 

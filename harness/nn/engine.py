@@ -33,6 +33,9 @@ class Engine:
         self.tuned, self.dtype = name == "tuned", getattr(torch, precision)
         self._graphs = Graphs() if self.tuned and device.type == "cuda" else None
         self._interceptor: Interceptor | None = None
+        for name, module in list(model.named_modules()):
+            if getattr(module, "training_only", False):
+                model.set_submodule(name, nn.Identity())
         # Buffers keep their precision: they hold rotary frequencies, unigrams and resampling matrices.
         for parameter in model.requires_grad_(False).parameters():
             parameter.data = parameter.data.to(self.dtype)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Module = TypeVar("Module", bound=nn.Module)
 
 GENERATOR = "generator"
 
@@ -54,6 +55,12 @@ def graphed(function: Function) -> Function:
     whose next call with the same shapes overwrites it.
     """
     return _marker(Mark(graphed=True, compiled=False))(function)
+
+
+def training_only(module: Module) -> Module:
+    """A part that sampling never uses, such as a teacher. The engine drops it, so that it takes no device memory."""
+    module.training_only = True  # type: ignore[assignment]
+    return module
 
 
 def marked(model: nn.Module) -> Iterator[tuple[nn.Module, str, Mark]]:

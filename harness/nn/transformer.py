@@ -45,7 +45,7 @@ class _Attending(NamedTuple):
     rotation: Rotation | None
     bias: Tensor | None
     causal: bool
-    slots: Tensor | None = None  # where this pass's keys go in the cache
+    slots: Tensor | None = None  # where this pass's keys go in the cache: [length], or [batch, length]
     window: int = 0  # how many slots it reads
     packing: Packing | None = None  # set where the block's input is packed
 
@@ -58,6 +58,12 @@ def _rotate(x: Tensor, rotation: Rotation) -> Tensor:
 
 def _with_room(keys: Tensor, values: Tensor, room: int) -> KeysAndValues:
     return F.pad(keys, (0, 0, 0, room)).contiguous(), F.pad(values, (0, 0, 0, room)).contiguous()
+
+
+def _write(stored: Tensor, slots: Tensor, new: Tensor) -> Tensor:
+    if slots.ndim == 1:
+        return stored.index_copy_(2, slots, new)
+    return stored.scatter_(2, slots[:, None, :, None].expand_as(new), new)
 
 
 def _modulation(shape: TransformerShape, biases: list[float]) -> nn.Linear | None:
@@ -105,11 +111,21 @@ class Block(nn.Module):
     @compiled
     def read_last(self, x: Tensor, attending: _Attending, condition: Tensor | None, room: int) -> KeysAndValues:
         """All that later positions need from the last block's pass over a prompt."""
+        return _with_room(*self._keys_and_values(x, attending, condition), room)
+
+    @compiled
+    def store(self, x: Tensor, attending: _Attending, condition: Tensor | None, stored: KeysAndValues) -> None:
+        """The same for positions after the prompt."""
+        assert attending.slots is not None
+        for own, new in zip(stored, self._keys_and_values(x, attending, condition), strict=True):
+            _write(own, attending.slots, new)
+
+    def _keys_and_values(self, x: Tensor, attending: _Attending, condition: Tensor | None) -> KeysAndValues:
         width = self.qkv.in_features
         normed = _modulate(self.attention_norm(x), self._controls(condition)[0])
         bias = None if self.qkv.bias is None else self.qkv.bias[width:]
         keys, values = F.linear(normed, self.qkv.weight[width:], bias).chunk(2, dim=-1)
-        return _with_room(self._heads(keys, attending, self.key_norm), self._heads(values, attending), room)
+        return self._heads(keys, attending, self.key_norm), self._heads(values, attending)
 
     def _update(
         self, x: Tensor, attending: _Attending, condition: Tensor | None, stored: KeysAndValues | None
@@ -119,8 +135,8 @@ class Block(nn.Module):
         queries, keys = self._heads(queries, attending, self.query_norm), self._heads(keys, attending, self.key_norm)
         values = self._heads(values, attending)
         if stored is not None and attending.slots is not None:
-            keys = stored[0].index_copy_(2, attending.slots, keys)[:, :, : attending.window]
-            values = stored[1].index_copy_(2, attending.slots, values)[:, :, : attending.window]
+            keys = _write(stored[0], attending.slots, keys)[:, :, : attending.window]
+            values = _write(stored[1], attending.slots, values)[:, :, : attending.window]
         mixed = attend(queries, keys, values, attending.bias, attending.causal).transpose(1, 2)
         if attending.packing:
             mixed = attending.packing.pack(mixed)
@@ -182,19 +198,33 @@ class Transformer(nn.Module):
         """Hidden states for `x` [batch, length, width], which sees the cached prompt and, by default, all of itself.
 
         `positions` [length] or [batch, length] default to 0, 1, 2 and so on. The keys of `x` are stored `offset` slots
-        after the prompt. `mask` [..., length, seen] says which of the first `seen` such slots each position sees.
+        after the prompt, which may differ by row [batch, 1]. `mask` [..., length, seen] says which of the first `seen`
+        such slots each position sees.
         """
-        rotation = self._rotation(x, positions)
-        if cache is None:
-            attending = _Attending(rotation, as_bias(mask, x.dtype), causal)
-        else:
-            slots = torch.arange(x.shape[1], device=x.device) + cache.prompt_length + offset
-            mask, window = _cached_mask(x, cache, mask, causal)
-            attending = _Attending(rotation, as_bias(mask, x.dtype), False, slots, window)
+        attending = self._attending(x, positions, cache, mask, causal, offset)
         for index, block in enumerate(self.blocks):
             stored = None if cache is None else (cache.keys[index], cache.values[index])
             x = block(x, attending, condition, stored)
         return self._finish(x, condition)
+
+    def store(
+        self,
+        x: Tensor,
+        positions: Tensor,
+        cache: Cache,
+        mask: Tensor,
+        offset: Tensor | int = 0,
+        condition: Tensor | None = None,
+        as_memory: bool = False,
+    ) -> None:
+        """Like a call, for its keys and values alone. With `as_memory`, every block takes them from `x` as it is."""
+        attending = self._attending(x, positions, cache, mask, False, offset)
+        for block, *stored in zip(self.blocks, cache.keys, cache.values, strict=True):
+            assert isinstance(block, Block)
+            if as_memory or block is self.blocks[-1]:
+                block.store(x, attending, condition, (stored[0], stored[1]))
+            else:
+                x = block(x, attending, condition, (stored[0], stored[1]))
 
     def read_prompt(
         self,
@@ -205,6 +235,7 @@ class Transformer(nn.Module):
         condition: Tensor | None = None,
         with_hidden: bool = False,
         filled: int | None = None,
+        as_memory: bool = False,
     ) -> tuple[Cache, Tensor | None]:
         """Cache a prompt `x` [batch, length, width], which sees only itself, and leave `room` slots after it.
 
@@ -224,7 +255,7 @@ class Transformer(nn.Module):
         attending = _Attending(self._rotation(x, positions), bias, causal, packing=packing)
         for block in self.blocks:
             assert isinstance(block, Block)
-            if with_hidden or block is not self.blocks[-1]:
+            if not as_memory and (with_hidden or block is not self.blocks[-1]):
                 x, (keys, values) = block.read(x, attending, condition, room)
             else:
                 keys, values = block.read_last(x, attending, condition, room)
@@ -237,14 +268,28 @@ class Transformer(nn.Module):
 
     def empty_cache(self, batch: int, room: int) -> Cache:
         """A cache with no prompt in it."""
-        size = (
-            batch,
-            self.shape.heads,
-            first_room(self.final_norm.weight, 0, room),
-            self.shape.width // self.shape.heads,
-        )
-        keys, values = ([self.final_norm.weight.new_zeros(size) for _ in self.blocks] for _ in range(2))
+        like = self.final_norm.weight
+        if not like.is_meta and torch.is_autocast_enabled(like.device.type):
+            like = like.to(torch.get_autocast_dtype(like.device.type))
+        size = batch, self.shape.heads, first_room(like, 0, room), self.shape.width // self.shape.heads
+        keys, values = ([like.new_zeros(size) for _ in self.blocks] for _ in range(2))
         return Cache(keys, values, 0, None)
+
+    def _attending(
+        self,
+        x: Tensor,
+        positions: Tensor | None,
+        cache: Cache | None,
+        mask: Tensor | None,
+        causal: bool,
+        offset: Tensor | int,
+    ) -> _Attending:
+        rotation = self._rotation(x, positions)
+        if cache is None:
+            return _Attending(rotation, as_bias(mask, x.dtype), causal)
+        slots = torch.arange(x.shape[1], device=x.device) + cache.prompt_length + offset
+        mask, window = _cached_mask(x, cache, mask, causal)
+        return _Attending(rotation, as_bias(mask, x.dtype), False, slots, window)
 
     def _rotation(self, x: Tensor, positions: Tensor | None) -> Rotation | None:
         if self.frequencies is None:

@@ -113,6 +113,9 @@ class Trainer:
         save_at = time.perf_counter() + SAVE_EVERY_SECONDS
         for step in range(record.steps, optimizers.steps):
             torch.manual_seed(hash((self.seed, index, step)) % 2**63)
+            if stage.before_step:
+                with torch.no_grad():
+                    stage.before_step(step, optimizers.steps)
             prompt, targets = batches.at(step, self.device)
             if self.recipe.prompt_dropout:
                 prompt = drop_prompts(prompt, self.recipe.prompt_dropout, self.model.layout)

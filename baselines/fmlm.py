@@ -1,0 +1,145 @@
+"""FMLM+-style flow maps: jump from Gaussian noise to one-hot tokens, freeze the confident ones, and go again.
+
+The network sees a state only through the embedding table, and every jump is linear. So states are kept embedded,
+which gives the same distribution with no noise that spans the vocabulary.
+"""
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from baselines.backbone import Backbone, BackboneConfig
+from baselines.diffusion import Diffusion
+from baselines.gaussian import SignalRatio
+from baselines.unmasking import Unmasking
+from harness.method import UNDECIDED, Batch, Settings
+from harness.nn.cache import Cache
+from harness.nn.marks import compiled, graphed
+from harness.nn.prompt import Guidance, Prompt
+from harness.nn.transformer import table
+from harness.text import Layout
+
+_PINNED = 32  # one self-distilling row in this many makes the whole jump
+_TIME_SCALE = 10.0  # spreads progress over the range of the time features
+
+
+class FMLMConfig(BackboneConfig):
+    condition_width: PositiveInt = 128
+
+
+class FMLMSettings(Settings):
+    temperature: NonNegativeFloat = 0.0  # of the pick at the end of a round; the noise is drawn in any case
+    rounds: int = Field(4, ge=1, le=100_000)
+    jumps: int = Field(1, ge=1, le=1024)  # in each round
+    threshold: float = Field(0.999, gt=0, le=1)  # a token at least this likely is frozen, whatever the round's quota
+
+    @property
+    def deterministic(self) -> bool:
+        return False
+
+
+def jump(state: Tensor, denoised: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    return ((1 - end) * state + (end - start) * denoised) / (1 - start)
+
+
+def first_half_weight(start: Tensor, middle: Tensor, end: Tensor) -> Tensor:
+    """Two jumps equal one whose denoised value takes this share from the first."""
+    return (1 - end) * (middle - start) / ((1 - middle) * (end - start)).clamp(min=1e-12)
+
+
+class FMLM(Diffusion, Unmasking):
+    config_type = FMLMConfig
+    settings_type = FMLMSettings
+
+    def __init__(self, config: FMLMConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self.backbone = Backbone(config, layout, times=2)
+        self.noisy_vector = table(1, config.width)  # with the row's two times, this gives each token its own
+        self.signal_ratio = SignalRatio(layout.vocab_size)
+
+    def time_at(self, progress: Tensor) -> Tensor:
+        """Equal steps of `progress`, from 0 to 1, make the largest coordinate right equally more often."""
+        ratio = self.signal_ratio(progress)
+        return torch.where(progress < 1, ratio / (1 + ratio), 1.0)
+
+    def noise_map(self) -> Tensor:
+        """Unit noise times this [size, width] is distributed as embedded noise over the whole vocabulary."""
+        embeddings = self.backbone.embedding.weight.float()
+        if len(embeddings) <= 2 * embeddings.shape[1]:
+            return embeddings
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return torch.linalg.cholesky_ex(embeddings.T @ embeddings, upper=True).L
+
+    def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
+        """Half the rows learn to denoise the data. The rest learn that a jump is its two halves."""
+        rows, device = len(targets), targets.device
+        half = rows // 2
+        spans = torch.rand(rows, 2, device=device)
+        jumping = torch.where(
+            torch.rand(half, 1, device=device) * _PINNED < 1, torch.arange(2, device=device), spans[:half]
+        )
+        spans = torch.cat([jumping.sort().values, spans[half:, :1].expand(-1, 2)])
+        clean = torch.rand(targets.shape, device=device) < torch.rand(rows, 1, device=device)
+        noise_map = self.noise_map()
+        noise = torch.randn(*targets.shape, len(noise_map), device=device) @ noise_map
+        state = torch.lerp(noise.float(), self.backbone.embedding(targets), self.time_at(spans[:, :1, None]))
+        known, cache = targets.masked_fill(~clean, UNDECIDED), self.backbone.cache(prompt)
+        with torch.no_grad():
+            wanted = self._by_halves(state[:half], known[:half], spans[:half], cache and cache.fork(slice(half)))
+        predicted = self._logits(state, known, spans, cache).log_softmax(-1, dtype=torch.float32)
+        distilling, denoising = predicted.split([half, rows - half])
+        scores = torch.cat([(wanted * distilling).sum(-1), denoising.gather(-1, targets[half:, :, None])[..., 0]])
+        return -(scores * ~clean).sum() / (~clean).sum().clamp(min=1)
+
+    def _by_halves(self, state: Tensor, known: Tensor, spans: Tensor, cache: Cache | None) -> Tensor:
+        points = torch.stack([spans[:, 0], spans.mean(1), spans[:, 1]], dim=1)
+        start, middle, end = self.time_at(points)[..., None, None].unbind(1)
+        first = self._logits(state, known, points[:, :2], cache).softmax(-1)
+        state = jump(state, first @ self.backbone.embedding.weight.to(first.dtype), start, middle)
+        second = self._logits(state, known, points[:, 1:], cache).softmax(-1)
+        return torch.lerp(second, first, first_half_weight(start, middle, end).clamp(0, 1).to(first.dtype))
+
+    def sample(self, batch: Batch, settings: FMLMSettings) -> Tensor:
+        length, noise_map = self.layout.length, self.noise_map()
+        cache = self.start(batch.prompt, Guidance(settings.guidance))
+        known = batch.prompt.tokens.new_full((len(batch), length), UNDECIDED)
+        for left in torch.arange(min(settings.rounds, length), 0, -1, device=known.device):
+            noise = batch.normal(length, len(noise_map)) @ noise_map
+            known = self._round(known, cache, noise, batch.uniform(length), left, settings)
+            if batch.trace:
+                batch.trace(known)
+        return known
+
+    @graphed
+    def _round(
+        self, known: Tensor, cache: Cache | None, state: Tensor, chances: Tensor, left: Tensor, settings: FMLMSettings
+    ) -> Tensor:
+        """Flow from noise to tokens, and freeze the sure ones: at least enough to finish in the rounds `left`."""
+        points = torch.arange(settings.jumps + 1, device=known.device) / settings.jumps
+        times = self.time_at(points)
+        for index in range(settings.jumps):
+            logits = self._logits(state, known, points[None, index : index + 2], cache, settings.guidance)
+            if index + 1 < settings.jumps:
+                state = jump(state, self._expected_embedding(logits), times[index], times[index + 1])
+        drawn, undecided = self.picker.pick(logits, chances, settings.shaping), known == UNDECIDED
+        confidence = self.confidence(logits, drawn).exp().masked_fill(~undecided, -1)
+        ranks = confidence.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+        within_quota = ranks * left < undecided.sum(1, keepdim=True)
+        return torch.where(undecided & (within_quota | (confidence >= settings.threshold)), drawn, known)
+
+    def _logits(self, state: Tensor, known: Tensor, spans: Tensor, cache: Cache | None, scale: float = 0.0) -> Tensor:
+        """For a jump over `spans` [batch or 1, 2] of progress, from `state` wherever `known` holds no token."""
+        guidance = Guidance(scale)
+        inputs = guidance.rows(self._inputs(state, known, self.time_at(spans[:, :1, None])))
+        return self.backbone.logits(guidance.mix(self.backbone.hidden(inputs, cache, _TIME_SCALE * spans)))
+
+    @compiled
+    def _inputs(self, state: Tensor, known: Tensor, time: Tensor) -> Tensor:
+        """A state is scaled to the size of a token's embedding."""
+        tokens = self.backbone.embedding(known.clamp(min=0))
+        noisy = state * (self.layout.vocab_size * (1 - time) ** 2 + time**2).rsqrt() + self.noisy_vector.weight
+        return torch.where((known == UNDECIDED)[..., None], noisy.to(tokens.dtype), tokens)
+
+    @compiled
+    def _expected_embedding(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1) @ self.backbone.embedding.weight

@@ -1,0 +1,67 @@
+"""What the samplers that write from left to right share: when to stop, and how much of a cache to read."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.method import UNDECIDED, Batch
+from harness.text import Layout
+
+_WINDOW_BUCKET = 32  # a call reads the cache up to the next multiple of this, so shapes are few and little is wasted
+
+
+def window_for(slots: int, most: int) -> int:
+    return min(-(-slots // _WINDOW_BUCKET) * _WINDOW_BUCKET, most)
+
+
+def up_to_the_end(tokens: Tensor, layout: Layout, block: int = 1) -> Tensor:
+    """True [batch, length] as far as the end of the block that holds a row's first EOS. The rest is never sampled."""
+    if not layout.ends_at_eos:
+        return torch.ones_like(tokens, dtype=torch.bool)
+    ends = tokens == (layout.eos_id or 0)
+    block_starts = torch.arange(tokens.shape[1], device=tokens.device) // block * block
+    return (ends.cumsum(1) == ends.long())[:, block_starts]
+
+
+def stop_lengths(batch: Batch, layout: Layout) -> Tensor | None:
+    """Where each row [batch] ends, if that is set beforehand and not by an EOS."""
+    if not layout.ends_at_eos:
+        return batch.prompt.tokens.new_full((len(batch),), layout.length)
+    return batch.reference_lengths
+
+
+class Progress:
+    """The tokens of a batch so far. It is done when its last row has ended."""
+
+    def __init__(self, batch: Batch, layout: Layout) -> None:
+        self.tokens = batch.prompt.tokens.new_full((len(batch), layout.length), layout.eos_id or 0)
+        self._trace, self._eos, self._written = batch.trace, layout.eos_id or 0, 0
+        stops = stop_lengths(batch, layout)
+        self._most = layout.length if stops is None else int(stops.max())
+        self._ended = torch.zeros_like(self.tokens[:, 0], dtype=torch.bool) if stops is None else None
+
+    def add(self, new: Tensor) -> bool:
+        """Append `new` [batch, count] to the rows, and say whether they are done."""
+        start, self._written = self._written, self._written + new.shape[1]
+        self.tokens[:, start : self._written] = new
+        if self._trace:
+            left = self.tokens.shape[1] - self._written
+            self._trace(F.pad(self.tokens[:, : self._written], (0, left), value=UNDECIDED))
+        if self._written >= self._most:
+            return True
+        return self._ended is not None and bool(self._ended.logical_or_((new == self._eos).any(1)).all())
+
+
+def block_masks(length: int, block: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For training all blocks at once: what clean positions see, and what noisy ones see.
+
+    The first is [length, length]: a clean block sees itself and earlier ones. The second is [length, 2 * length], over
+    the clean slots and then the noisy: a noisy block sees earlier clean blocks, and itself.
+    """
+    own = torch.arange(length, device=device) // block
+    return own <= own[:, None], torch.cat([own < own[:, None], own == own[:, None]], dim=1)
+
+
+def seen_through(positions: Tensor, window: int) -> Tensor:
+    """The mask [1, window] of a block at `positions`, which sees the slots up to its own last."""
+    return torch.arange(window, device=positions.device)[None] <= positions[-1:]

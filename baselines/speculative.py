@@ -1,0 +1,169 @@
+"""Speculative decoding: a shallow draft proposes tokens, and the full AR model checks them all in one call.
+
+The accept-reject rule leaves the full model's distribution exactly as it is. Each row advances at its own pace.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor
+
+from baselines.ar import AR, ARConfig
+from baselines.left_to_right import stop_lengths, up_to_the_end, window_for
+from harness.method import UNDECIDED, Batch, Method, Settings, Stage
+from harness.nn.categorical import Shaping, draw, likeliest, probabilities
+from harness.nn.marks import graphed, network, picking
+from harness.nn.prompt import Guidance, Prompt
+from harness.text import Layout
+
+
+class SpeculativeConfig(ARConfig):
+    draft_depth: PositiveInt = 1
+    draft_share: float = Field(0.1, gt=0, lt=1)  # of the training budget
+
+    @model_validator(mode="after")
+    def _draft_is_no_deeper(self) -> Self:
+        if self.draft_depth > self.depth:
+            raise ValueError(f"draft_depth {self.draft_depth} is more than depth {self.depth}")
+        return self
+
+
+class SpeculativeSettings(Settings):
+    lookahead: int = Field(3, ge=1, le=32)  # tokens proposed for each call of the full model
+
+
+class _Rows(NamedTuple):
+    tokens: Tensor  # [batch, length + lookahead + 1]; what lies past `written` is stale
+    written: Tensor  # [batch]
+    stops: Tensor  # [batch]: a row has ended once this many are written
+
+
+class Speculative(Method):
+    config_type = SpeculativeConfig
+    settings_type = SpeculativeSettings
+    caveat = "is as fast as its draft is often accepted, so with untrained weights its time means little"
+
+    def __init__(self, config: SpeculativeConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self.target = AR(config, layout)
+        self.draft = AR(config.model_copy(update={"depth": config.draft_depth, "dropout": 0.0}), layout)
+
+    def stages(self) -> list[Stage]:
+        share = self.config.draft_share
+        return [
+            Stage("target", 1 - share, self.target, self.target.loss),
+            Stage("draft", share, self.draft, self.loss, before_step=self._start_from_target),
+        ]
+
+    def _start_from_target(self, step: int, steps: int) -> None:
+        """The draft starts as the target's first blocks."""
+        if step == 0:
+            self.draft.load_state_dict(self.target.state_dict(), strict=False)
+
+    def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
+        """The draft learns the target's distribution, which is what its proposals are judged by."""
+        with torch.no_grad():
+            wanted = self.target.logits_in_one_pass(prompt, targets).softmax(-1, dtype=torch.float32)
+        logits, scored = self.draft.logits_in_one_pass(prompt, targets), up_to_the_end(targets, self.layout)
+        losses = F.cross_entropy(logits.flatten(0, 1).float(), wanted.flatten(0, 1), reduction="none")
+        return (losses * scored.flatten()).sum() / scored.sum()
+
+    def sample(self, batch: Batch, settings: SpeculativeSettings) -> Tensor:
+        length, span = self.layout.length, settings.lookahead + 1
+        states = [each.begin(batch.prompt, Guidance(settings.guidance), span) for each in (self.target, self.draft)]
+        stops, zeros = stop_lengths(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
+        rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
+        furthest, unfinished = 0, 1
+        while unfinished:
+            window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
+            rows, counts = self._round(*states, rows, window, stops is None, noise, settings)
+            furthest, unfinished = counts[:2].tolist()
+            if batch.tally:
+                batch.tally("acceptance", counts[2], counts[3])
+            if batch.trace:
+                batch.trace(self._written(rows, UNDECIDED))
+        return self._written(rows, self.layout.eos_id or 0)
+
+    def _written(self, rows: _Rows, filler: int) -> Tensor:
+        length = self.layout.length
+        return rows.tokens[:, :length].masked_fill(self.target.steps >= rows.written[:, None], filler)
+
+    @graphed
+    def _round(
+        self,
+        target: Any,
+        draft: Any,
+        rows: _Rows,
+        window: int,
+        ends_at_eos: bool,
+        noise: Tensor,
+        settings: SpeculativeSettings,
+    ) -> tuple[_Rows, Tensor]:
+        """The rows after one check, and four counts: the furthest row, the rows left, tokens accepted and judged."""
+        guidance, ahead = Guidance(settings.guidance), settings.lookahead
+        for_draft, for_accepting, for_last = noise.unbind(1)
+        start, tokens, drafted = rows.written[:, None], rows.tokens, []
+        for index in range(ahead):
+            # If the last round accepted every proposal, the draft has yet to read the last of them.
+            first = start + index if index else (start - 1).clamp(min=0)
+            hidden = self._draft_hidden(draft, tokens, first, 1 if index else 2, window, guidance)
+            hidden = hidden.take_along_dim((start + index - first)[..., None], dim=1)
+            drafted.append(self.draft.backbone.logits(hidden[:, 0]))
+            proposed = self.picker.pick(drafted[-1], for_draft[:, index].contiguous(), settings.shaping)
+            tokens = tokens.scatter(1, start + index, proposed[:, None])
+        logits = self.target.backbone.logits(_hidden(self.target, target, tokens, start, ahead + 1, window, guidance))
+        places = start + torch.arange(ahead + 1, device=start.device)
+        proposals = tokens.gather(1, places[:, :-1])
+        accepted, last = self.verify(
+            logits, torch.stack(drafted, dim=1), proposals, for_accepting, for_last[:, 0], settings.shaping
+        )
+        tokens = tokens.scatter(1, start + accepted[:, None], last[:, None])
+        stops, reach = rows.stops, rows.written + accepted + 1
+        if ends_at_eos:
+            ends = (tokens.gather(1, places) == (self.layout.eos_id or 0)) & (places < reach[:, None])
+            stops = torch.where(ends, places + 1, stops[:, None]).amin(1).minimum(stops)
+        written = reach.minimum(stops)
+        gained = written - rows.written
+        counts = written.max(), (written < stops).sum(), accepted.minimum(gained).sum(), gained.clamp(max=ahead).sum()
+        return _Rows(tokens, written, stops), torch.stack(counts)
+
+    @network("draft", in_parts=True)
+    def _draft_hidden(
+        self, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
+    ) -> Tensor:
+        return _hidden(self.draft, state, tokens, first, count, window, guidance)
+
+    @picking
+    def verify(
+        self, logits: Tensor, drafted: Tensor, proposals: Tensor, chances: Tensor, for_last: Tensor, shaping: Shaping
+    ) -> tuple[Tensor, Tensor]:
+        """How many of `proposals` [batch, ahead] stand in each row, and the token that follows them.
+
+        `drafted` [batch, ahead, vocab_size] are the draft's logits; the target's `logits` have one position more.
+        """
+        if shaping.greedy:
+            best = likeliest(logits)
+            accepted = (best[:, :-1] == proposals).cumprod(1).sum(1)
+            return accepted, best.gather(1, accepted[:, None])[:, 0]
+        wanted, offered = probabilities(logits, shaping), F.pad(probabilities(drafted, shaping), (0, 0, 0, 1))
+        wanted_there, offered_there = (each.gather(2, proposals[..., None])[..., 0] for each in (wanted, offered))
+        accepted = (chances[:, :-1] * offered_there < wanted_there).cumprod(1).sum(1)
+        wanted, offered = (each.take_along_dim(accepted[:, None, None], dim=1)[:, 0] for each in (wanted, offered))
+        shortfall = (wanted - offered).relu()
+        # Rounding can reject a token although the two distributions are the same.
+        return accepted, draw(torch.where(shortfall.sum(-1, keepdim=True) > 0, shortfall, wanted), for_last)
+
+
+def _hidden(
+    model: AR, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
+) -> Tensor:
+    """The states [batch, count, width] that predict each row's tokens from its own place `first` [batch, 1] on."""
+    cache, opening, first_position = state
+    first = guidance.rows(first)
+    places = first + torch.arange(count, device=first.device)
+    inputs = torch.cat([opening, guidance.rows(tokens)], dim=1).gather(1, places)
+    seen = torch.arange(window, device=first.device) <= places[:, None, :, None]
+    positions = first_position + places.clamp(max=model.layout.length - 1)
+    return guidance.mix(model.backbone.hidden(inputs, cache, positions=positions, mask=seen, offset=first))

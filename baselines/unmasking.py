@@ -1,0 +1,32 @@
+"""Revealing tokens a few at a time, the likeliest first."""
+
+import torch
+from torch import Tensor
+
+from harness.method import Method
+from harness.nn.categorical import Shaping
+from harness.nn.marks import picking
+
+
+def reveal_counts(length: int, steps: int) -> list[int]:
+    """How many of `length` masks each step reveals. The remainder goes to the early steps."""
+    return [length // steps + (step < length % steps) for step in range(min(steps, length))]
+
+
+class Unmasking(Method):
+    def commit_likeliest(
+        self, tokens: Tensor, masked: Tensor, logits: Tensor, count: int, noise: Tensor, shaping: Shaping
+    ) -> tuple[Tensor, Tensor]:
+        """Draw at every `masked` position [batch, left] and keep the `count` likeliest draws of each row.
+
+        Returns the new tokens and the positions that stay masked.
+        """
+        drawn = self.picker.pick(logits, noise, shaping)
+        ranked = self.confidence(logits, drawn).argsort(dim=1, descending=True, stable=True)
+        masked = masked.gather(1, ranked)
+        return tokens.scatter(1, masked[:, :count], drawn.gather(1, ranked[:, :count])), masked[:, count:].contiguous()
+
+    @picking
+    def confidence(self, logits: Tensor, drawn: Tensor) -> Tensor:
+        """The log-probability of each drawn token."""
+        return logits.log_softmax(-1, dtype=torch.float32).gather(-1, drawn[..., None]).squeeze(-1)
