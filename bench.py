@@ -1,15 +1,19 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` answers at once."""
 
+import errno
 import json
+import shlex
+import signal
 import sys
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from harness.errors import InputError
+from harness.errors import InputError, StoppedError, require
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -29,6 +33,7 @@ Seed = Annotated[int | None, Option(help="Override the suite's seed.")]
 Engine = Annotated[str | None, Option(help="eager or tuned. By default tuned on a GPU, eager on a CPU.")]
 Weights = Annotated[Path | None, Option(help="A folder that `train --out` wrote, or `random` for timing only.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Address = Annotated[str | None, Option(help="Join a running Ray cluster: its head's HOST:PORT, or auto.")]
 NoMlflow = Annotated[bool, Option("--no-mlflow", help="Do not log to MLflow.")]
 
 
@@ -47,6 +52,24 @@ def _overrides(assignments: list[str] | None, **flags: Any) -> list[tuple[str, A
     ]
 
 
+@contextmanager
+def _resumable(*more_words: object) -> Iterator[None]:
+    """Says how to go on after Ctrl-C, a scheduler's SIGTERM, a full disk or the loss of every worker."""
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (KeyboardInterrupt, StoppedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        program = [sys.executable, sys.argv[0]] if sys.argv[0].endswith(".py") else ["ncm-bench"]
+        cause = error.strerror if isinstance(error, OSError) else str(error) or "interrupted"
+        command = shlex.join([*program, *sys.argv[1:], *map(str, more_words)])
+        print(f"\nStopped: {cause}. What was finished is kept. To go on:\n{command}", file=sys.stderr)
+        raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
 @app.command()
 def run(
     suite: SuiteName,
@@ -61,46 +84,68 @@ def run(
     assignments: Assignments = None,
     weights: Weights = None,
     local: Annotated[bool, Option("--local", help="Run in this process, without Ray.")] = False,
+    address: Address = None,
+    resume: Annotated[bool, Option("--resume", help="Finish the run in --out, or the suite's latest.")] = False,
     profile: Annotated[bool, Option("--profile", help="Also save each cell's trace and split of time.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and the downloads, and stop.")] = False,
     no_mlflow: NoMlflow = False,
 ) -> None:
     """Measure a suite's models, and write a run folder with its report."""
-    from harness.store.folder import check_free
+    from harness.store.folder import check_free, default_folder
     from harness.suite_file import load_suite
 
     flags = {"samples": samples, "batch_sizes": batch_size or None, "repeats": repeats, "seed": seed, "engine": engine}
-    loaded = load_suite(suite, _overrides(assignments, **flags), models)
-    out = out or Path("runs", f"{loaded.name}-{datetime.now():%Y%m%d-%H%M%S}")
-    check_free(out)
-
+    overrides = _overrides(assignments, **flags)
+    loaded = load_suite(suite, overrides, models)
+    folder = out or default_folder(loaded.name, resume)
+    if not resume:
+        check_free(folder)
     if dry_run:
-        from harness.run.dry_run import dry_run as describe
+        from harness.execution.dry_run import dry_run as describe
 
         print("\n".join(describe(loaded, input_file, weights)))
         return
 
-    from harness.run.job import require, run_plan
-    from harness.run.plan import make_plan
+    with _resumable(*["--out", folder] * (not out), *["--resume"] * (not resume)):
+        from harness.execution.job import run_plan
+        from harness.execution.places import open_place
+        from harness.execution.plan import make_plan
 
-    console, plan = _console(), make_plan(loaded, input_file, weights)
-    console.print(f"{loaded.name}: {len(plan.cells)} cells, {len(plan.examples)} samples, {loaded.repeats} repeats")
-    if not no_mlflow:
-        require("mlflow", "--no-mlflow")
-    result = run_plan(plan, out, local, console, profile)
+        if not no_mlflow:
+            require("mlflow", "add --no-mlflow")
+        console = _console()
+        with open_place(local, address) as place:
+            loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
+            plan = make_plan(loaded, input_file, weights)
+            sizes = f"{len(plan.cells)} cells, {len(plan.examples)} samples, {loaded.repeats} repeats"
+            console.print(f"{loaded.name}: {sizes}")
+            result = run_plan(plan, folder, place, console, profile, resume)
 
-    from reports.console import print_results
-    from reports.render import render
+        from reports.console import print_results
+        from reports.render import render
 
-    print_results(result, console)
-    console.print(f"\nReport: {render([out])}", soft_wrap=True)
-    if not no_mlflow:
-        from harness.store.mlflow_sink import log_run
+        print_results(result, console)
+        console.print(f"\nReport: {render([folder])}", soft_wrap=True)
+        if not no_mlflow:
+            from harness.store.mlflow_sink import log_run_or_give_up
 
-        logged = log_run(out)
-        console.print(f"MLflow run {logged.run_id}. To see it: {logged.ui}", soft_wrap=True)
+            try:
+                console.print(log_run_or_give_up(folder, len(result.results)).sentence, soft_wrap=True)
+            except InputError as error:
+                print(f"warning: {error}", file=sys.stderr)
     if (result.results["status"] == "failed").any():
         raise typer.Exit(1)
+
+
+@app.command()
+def sync(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]) -> None:
+    """Upload stored runs to MLflow. What it has already is not added again."""
+    require("mlflow", "copy the run folder to a machine that has it")
+
+    from harness.store.mlflow_sink import log_run
+
+    for folder in runs:
+        print(log_run(folder).sentence)
 
 
 @app.command()
@@ -111,21 +156,41 @@ def train(
     seed: Seed = None,
     engine: Engine = None,
     assignments: Assignments = None,
+    workers: Annotated[int | None, Option(min=1, help="Train on Ray, with this many workers for each model.")] = None,
+    address: Address = None,
     no_mlflow: NoMlflow = False,
 ) -> None:
     """Train a suite's models under one budget. Run it again to resume."""
     from harness.suite_file import load_suite
 
-    loaded = load_suite(suite, _overrides(assignments, seed=seed, **{"train.engine": engine}), models)
+    overrides = _overrides(assignments, seed=seed, **{"train.engine": engine})
+    loaded = load_suite(suite, overrides, models)
+    with _resumable():
+        from harness.execution.places import open_place
+        from harness.train.job import train_suite
 
-    from harness.run.job import require
-    from harness.train.job import train_suite
-
-    if not no_mlflow:
-        require("mlflow", "--no-mlflow")
-    console, folder = _console(), out or loaded.default_weights_folder()
-    train_suite(loaded, folder, console, not no_mlflow)
+        if not no_mlflow:
+            require("mlflow", "add --no-mlflow")
+        if workers or address:
+            require("ray", "leave out --workers and --address")
+        console, folder = _console(), out or loaded.default_weights_folder()
+        with open_place(not (workers or address), address) as place:
+            loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
+            train_suite(loaded, folder, console, not no_mlflow, place, workers or 1)
     console.print(f"To measure these models, give `run` the option --weights {folder}", soft_wrap=True)
+
+
+@app.command()
+def check(suite: SuiteName, models: Models = None, engine: Engine = None, assignments: Assignments = None) -> None:
+    """Test that each model's method keeps the contract: training, saving, loading, engines, batches and seeds."""
+    from harness.conformance import check_suite
+    from harness.suite_file import load_suite
+
+    failed = False
+    for finding in check_suite(load_suite(suite, _overrides(assignments, engine=engine), models)):
+        print(finding, flush=True)
+        failed |= finding.verdict == "FAILED"
+    raise typer.Exit(int(failed))
 
 
 @app.command()
@@ -145,7 +210,7 @@ def sample(
     revision: Annotated[str | None, Option(help="Of the hub repository.")] = None,
 ) -> None:
     """Show a model's outputs."""
-    from harness.run import preview
+    from harness.execution import preview
     from harness.suite import HubFolder
 
     overrides = _overrides(assignments)
@@ -280,7 +345,7 @@ def list_built_in() -> None:
 @app.command()
 def doctor() -> None:
     """Say what this machine can run and measure."""
-    from harness.run.doctor import findings
+    from harness.execution.doctor import findings
 
     for subject, finding in findings():
         print(f"{subject:<20}{finding}")

@@ -18,6 +18,7 @@ from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
+from harness.train import parallel
 
 
 class ARConfig(BackboneConfig):
@@ -72,8 +73,9 @@ class AR(LeftToRight):
         return gpt2.import_gpt2(folder, task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
-        scored = targets.masked_fill(~up_to_the_end(targets, self.layout), -100)
-        return F.cross_entropy(self.logits_in_one_pass(prompt, targets).flatten(0, 1).float(), scored.flatten())
+        logits = self.logits_in_one_pass(prompt, targets).flatten(0, 1).float()
+        losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
+        return parallel.scored_mean(losses, up_to_the_end(targets, self.layout).flatten())
 
     def logits_in_one_pass(self, prompt: Prompt, targets: Tensor) -> Tensor:
         cache, opening, first_position = self._open(prompt, self.layout.length)

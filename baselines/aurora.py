@@ -19,6 +19,7 @@ from harness.nn.marks import compiled, graphed, network, training_only
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import TransformerShape
 from harness.text import Layout
+from harness.train import parallel
 
 _MEDIAN_NOISE = 7.0  # as a multiple of the signal
 _CONSISTENCY_GRID = 16
@@ -129,7 +130,7 @@ class Aurora(Method):
     def __init__(self, config: AuroraConfig, layout: Layout) -> None:
         super().__init__(config, layout)
         keys = config.model_dump(include=set(TransformerShape.model_fields) - {"condition_width", "dropout"})
-        shape = TransformerShape(**keys | {"depth": config.autoencoder.depth})
+        shape = TransformerShape.model_validate(keys | {"depth": config.autoencoder.depth})
         self.autoencoder = QueryAutoencoder(config.autoencoder, shape, layout)
         self.denoiser, self.average = Denoiser(config, layout), training_only(Denoiser(config, layout))
         self.register_buffer("places", torch.arange(layout.length), persistent=False)
@@ -150,9 +151,12 @@ class Aurora(Method):
         block, half = self.config.block, -(-len(targets) // 2)
         with torch.no_grad():
             clean = self.autoencoder.encode(targets)
-        level = training_times(targets)[torch.randperm(len(targets), device=targets.device)]
+        level = training_times(targets, shuffled=True)
         now = time_at(level)[..., None]
-        state, guess = torch.lerp(clean, torch.randn_like(clean), now), torch.zeros_like(clean)
+        state, guess = (
+            torch.lerp(clean, parallel.normal(*clean.shape, device=clean.device), now),
+            torch.zeros_like(clean),
+        )
         denoise = self.denoiser.read_all(prompt, clean, block)
         with torch.no_grad():
             guess[:half] = denoise(state[:half], guess[:half], level[:half])
@@ -163,8 +167,8 @@ class Aurora(Method):
         with torch.no_grad():
             lower = (level[:half] - 1 / _CONSISTENCY_GRID).clamp(min=0)
             stepped = solver_step(state[:half], predicted[:half], now[:half], time_at(lower)[..., None])
-            rows = Prompt(prompt.tokens[:half], None if prompt.mask is None else prompt.mask[:half])
-            wanted = self.average.read_all(rows, clean[:half], block)(stepped, predicted[:half], lower)
+            denoise = self.average.read_all(prompt.rows(slice(half)), clean[:half], block)
+            wanted = denoise(stepped, predicted[:half], lower)
         return loss + self.config.consistency_weight * _mean_error(predicted[:half], wanted, scored[:half])
 
     def sample(self, batch: Batch, settings: AuroraSettings) -> Tensor:
@@ -218,4 +222,4 @@ class Aurora(Method):
 
 
 def _mean_error(predicted: Tensor, wanted: Tensor, scored: Tensor) -> Tensor:
-    return (F.mse_loss(predicted, wanted, reduction="none").mean(-1) * scored).sum() / scored.sum()
+    return parallel.scored_mean(F.mse_loss(predicted, wanted, reduction="none").mean(-1), scored)

@@ -8,16 +8,20 @@ from harness.method import Method
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
+from harness.train import parallel
 
 SLOPE = 0.999  # alpha, the share of signal left, is 1 - SLOPE * time
 _EARLIEST_TIME = 1e-3
 
 
-def training_times(targets: Tensor) -> Tensor:
+def training_times(targets: Tensor, shuffled: bool = False) -> Tensor:
     """One time for each row [batch, 1], stratified so that every batch spans the schedule."""
-    batch = len(targets)
-    strata = (torch.arange(batch, device=targets.device) + torch.rand(batch, device=targets.device)) / batch
-    return (_EARLIEST_TIME + (1 - _EARLIEST_TIME) * strata)[:, None]
+
+    def strata(batch: int) -> Tensor:
+        rising = (torch.arange(batch, device=targets.device) + torch.rand(batch, device=targets.device)) / batch
+        return rising[torch.randperm(batch, device=targets.device)] if shuffled else rising
+
+    return (_EARLIEST_TIME + (1 - _EARLIEST_TIME) * parallel.by_row(strata, len(targets)))[:, None]
 
 
 class Diffusion(Method):

@@ -13,6 +13,7 @@ from harness.method import Batch, Method, Stage
 from harness.nn.marks import training_only
 from harness.nn.prompt import Prompt
 from harness.text import Layout
+from harness.train import parallel
 
 _CURRICULUM_LEVELS = 0.95, 0.05  # the signal levels that the published ranges of noise come to
 _SHARPNESS = 1000
@@ -35,8 +36,8 @@ def coupled_noise(targets: Tensor, alphas: list[Tensor], size: int) -> list[Tens
 
     The noise has one largest wrong coordinate, which wins below some level. So one token and one uniform decide it.
     """
-    wrong = (targets + torch.randint_like(targets, 1, size)) % size
-    threshold = torch.rand(targets.shape, device=targets.device)
+    wrong = (targets + parallel.integers(targets, 1, size)) % size
+    threshold = parallel.uniform(*targets.shape, device=targets.device)
     return [torch.where(threshold < alpha + (1 - alpha) / size, targets, wrong) for alpha in alphas]
 
 
@@ -45,12 +46,12 @@ def leading_coordinates(targets: Tensor, ratio: Tensor, size: int) -> tuple[Tens
 
     They are drawn as order statistics, so no noise spans the vocabulary.
     """
-    first = torch.randint_like(targets, size - 1)
-    second = (first + torch.randint_like(targets, 1, size - 1)) % (size - 1)
+    first = parallel.integers(targets, 0, size - 1)
+    second = (first + parallel.integers(targets, 1, size - 1)) % (size - 1)
     ids = torch.stack([targets, (targets + 1 + first) % size, (targets + 1 + second) % size], dim=-1)
-    uniform = torch.rand(*targets.shape, 2, dtype=torch.float64, device=targets.device).clamp(min=1e-300)
+    uniform = parallel.uniform(*targets.shape, 2, dtype=torch.float64, device=targets.device).clamp(min=1e-300)
     others = torch.special.ndtri((uniform.log() / (size - 1 - torch.arange(2, device=ids.device))).cumsum(-1).exp())
-    own = ratio + torch.randn(targets.shape, device=targets.device)
+    own = ratio + parallel.normal(*targets.shape, device=targets.device)
     return ids, torch.cat([own[..., None], others.float().clamp(max=10)], dim=-1)
 
 
@@ -89,7 +90,7 @@ class DistilledDUO(Method):
         self.gap = self.config.first_gap * 2**now
 
     def _teacher_loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
-        """On the curriculum, the input is a sharp softmax over the noisy one-hot, in place of its largest coordinate."""
+        """On the curriculum, a sharp softmax over the noisy one-hot stands in for its largest coordinate."""
         if not self.on_curriculum:
             return self.teacher.loss(prompt, targets)
         backbone, (highest, lowest) = self.teacher.backbone, _CURRICULUM_LEVELS

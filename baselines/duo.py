@@ -19,6 +19,7 @@ from harness.nn.marks import graphed, picking
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
+from harness.train import parallel
 
 _LAST_TIME = 1e-5
 
@@ -108,8 +109,8 @@ class DUO(Diffusion):
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         alpha = 1 - SLOPE * training_times(targets)
-        kept = torch.rand(targets.shape, device=targets.device) < alpha
-        noisy = torch.where(kept, targets, torch.randint_like(targets, self.layout.vocab_size))
+        kept = parallel.uniform(*targets.shape, device=targets.device) < alpha
+        noisy = torch.where(kept, targets, parallel.integers(targets, 0, self.layout.vocab_size))
         return nelbo(denoise(self.backbone, prompt, noisy, alpha), targets, noisy, alpha).mean().float()
 
     def sample(self, batch: Batch, settings: DUOSettings) -> Tensor:

@@ -16,6 +16,7 @@ from harness.nn.marks import graphed, network
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import Transformer
 from harness.text import Layout
+from harness.train import parallel
 
 Caches = tuple[Cache, Cache]  # the encoder's and the decoder's
 
@@ -59,15 +60,15 @@ class E2D2(Unmasking):
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """The masked-diffusion bound, in the form with least variance: a block has 1 to all of its tokens masked."""
         size, length = self.config.block, self.layout.length
-        chances = torch.rand(len(targets), length, device=targets.device)
+        chances = parallel.uniform(len(targets), length, device=targets.device)
         blocks = self.places // size
         together = blocks == blocks[:, None]
         ranks, sizes = ((chances[:, None] < chances[..., None]) & together).sum(-1), together.sum(-1)
-        counts = (torch.rand_like(chances)[:, blocks] * sizes).long() + 1
+        counts = (parallel.uniform(*chances.shape, device=targets.device)[:, blocks] * sizes).long() + 1
         masked, scored = ranks < counts, up_to_the_end(targets, self.layout, size)
         logits = self.logits_in_one_pass(prompt, targets, targets.masked_fill(masked, self.mask_id))
         losses = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none").view_as(targets)
-        return (losses * (masked & scored) * sizes / counts).sum() / scored.sum()
+        return parallel.scored_mean(losses * masked * sizes / counts, scored)
 
     def logits_in_one_pass(self, prompt: Prompt, clean: Tensor, noisy: Tensor) -> Tensor:
         """The logits of every `noisy` block, each given the `clean` blocks before it."""

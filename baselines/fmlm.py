@@ -18,6 +18,7 @@ from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import table
 from harness.text import Layout
+from harness.train import parallel
 
 _PINNED = 32  # one self-distilling row in this many makes the whole jump
 _TIME_SCALE = 10.0  # spreads progress over the range of the time features
@@ -74,14 +75,13 @@ class FMLM(Diffusion, Unmasking):
         """Half the rows learn to denoise the data. The rest learn that a jump is its two halves."""
         rows, device = len(targets), targets.device
         half = rows // 2
-        spans = torch.rand(rows, 2, device=device)
-        jumping = torch.where(
-            torch.rand(half, 1, device=device) * _PINNED < 1, torch.arange(2, device=device), spans[:half]
-        )
+        spans = parallel.uniform(rows, 2, device=device)
+        pinned = parallel.uniform(half, 1, device=device) * _PINNED < 1
+        jumping = torch.where(pinned, torch.arange(2, device=device), spans[:half])
         spans = torch.cat([jumping.sort().values, spans[half:, :1].expand(-1, 2)])
-        clean = torch.rand(targets.shape, device=device) < torch.rand(rows, 1, device=device)
+        clean = parallel.uniform(*targets.shape, device=device) < parallel.uniform(rows, 1, device=device)
         noise_map = self.noise_map()
-        noise = torch.randn(*targets.shape, len(noise_map), device=device) @ noise_map
+        noise = parallel.normal(*targets.shape, len(noise_map), device=device) @ noise_map
         state = torch.lerp(noise.float(), self.backbone.embedding(targets), self.time_at(spans[:, :1, None]))
         known, cache = targets.masked_fill(~clean, UNDECIDED), self.backbone.cache(prompt)
         with torch.no_grad():
@@ -89,7 +89,7 @@ class FMLM(Diffusion, Unmasking):
         predicted = self._logits(state, known, spans, cache).log_softmax(-1, dtype=torch.float32)
         distilling, denoising = predicted.split([half, rows - half])
         scores = torch.cat([(wanted * distilling).sum(-1), denoising.gather(-1, targets[half:, :, None])[..., 0]])
-        return -(scores * ~clean).sum() / (~clean).sum().clamp(min=1)
+        return parallel.scored_mean(-scores, ~clean)
 
     def _by_halves(self, state: Tensor, known: Tensor, spans: Tensor, cache: Cache | None) -> Tensor:
         points = torch.stack([spans[:, 0], spans.mean(1), spans[:, 1]], dim=1)

@@ -19,6 +19,7 @@ from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
+from harness.train import parallel
 
 _REVEAL_BUCKET = 16  # steps reveal varying numbers of positions; rounding up keeps the shapes few
 
@@ -60,7 +61,7 @@ class MDLM(Diffusion, Unmasking):
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """Padding is predicted too: that is how the model chooses a length."""
         times = training_times(targets)
-        masked = torch.rand(targets.shape, device=targets.device) < SLOPE * times
+        masked = parallel.uniform(*targets.shape, device=targets.device) < SLOPE * times
         hidden = self.backbone.hidden(targets.masked_fill(masked, self.mask_id), self.backbone.cache(prompt))
         losses = F.cross_entropy(self._logits(hidden).flatten(0, 1).float(), targets.flatten(), reduction="none")
         return (losses.view_as(targets) * masked / times).mean()

@@ -11,16 +11,16 @@ from harness.nn.marks import compiled, network, training_only
 from harness.nn.transformer import Transformer, TransformerShape, table
 from harness.schema import Schema
 from harness.text import Layout
-from harness.train.workers import average_
+from harness.train import parallel
 
 _STATISTICS_RATE = 0.05
 
 
 class AutoencoderConfig(Schema):
     depth: PositiveInt = 6  # on each side
-    embedding_dropout: float = Field(0.3, ge=0, lt=1)
-    latent_dropout: float = Field(0.6, ge=0, lt=1)
-    budget_share: float = Field(0.1, gt=0, lt=1)
+    embedding_dropout: float = Field(default=0.3, ge=0, lt=1)
+    latent_dropout: float = Field(default=0.6, ge=0, lt=1)
+    budget_share: float = Field(default=0.1, gt=0, lt=1)
 
 
 class _Reader(nn.Module):
@@ -60,7 +60,7 @@ class QueryAutoencoder(nn.Module):
     def loss(self, tokens: Tensor) -> Tensor:
         latents = self.encoder.read_all(F.dropout(self.embedding(tokens), self.config.embedding_dropout))
         with torch.no_grad():
-            moments = average_(torch.stack([latents.float().mean((0, 1)), latents.float().square().mean((0, 1))]))
+            moments = parallel.averaged(torch.stack([latents.float(), latents.float().square()]).mean((1, 2)))
             self.mean.lerp_(moments[0], _STATISTICS_RATE)
             self.deviation.lerp_((moments[1] - moments[0] ** 2).clamp(min=1e-8).sqrt(), _STATISTICS_RATE)
         logits = self._head(self.decoder.read_all(F.dropout(latents, self.config.latent_dropout)))

@@ -17,6 +17,7 @@ from harness.nn.categorical import Shaping, draw, likeliest, probabilities
 from harness.nn.marks import graphed, network, picking
 from harness.nn.prompt import Guidance, Prompt
 from harness.text import Layout
+from harness.train import parallel
 
 
 class SpeculativeConfig(ARConfig):
@@ -68,17 +69,19 @@ class Speculative(Method):
             wanted = self.target.logits_in_one_pass(prompt, targets).softmax(-1, dtype=torch.float32)
         logits, scored = self.draft.logits_in_one_pass(prompt, targets), up_to_the_end(targets, self.layout)
         losses = F.cross_entropy(logits.flatten(0, 1).float(), wanted.flatten(0, 1), reduction="none")
-        return (losses * scored.flatten()).sum() / scored.sum()
+        return parallel.scored_mean(losses, scored.flatten())
 
     def sample(self, batch: Batch, settings: SpeculativeSettings) -> Tensor:
         length, span = self.layout.length, settings.lookahead + 1
-        states = [each.begin(batch.prompt, Guidance(settings.guidance), span) for each in (self.target, self.draft)]
+        target, draft = (
+            each.begin(batch.prompt, Guidance(settings.guidance), span) for each in (self.target, self.draft)
+        )
         stops, zeros = stop_lengths(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
         furthest, unfinished = 0, 1
         while unfinished:
             window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
-            rows, counts = self._round(*states, rows, window, stops is None, noise, settings)
+            rows, counts = self._round(target, draft, rows, window, stops is None, noise, settings)
             furthest, unfinished = counts[:2].tolist()
             if batch.tally:
                 batch.tally("acceptance", counts[2], counts[3])

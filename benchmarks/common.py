@@ -7,20 +7,25 @@ from typing import Any
 
 from rich.console import Console
 
-from harness.run.job import run_plan
-from harness.run.plan import make_plan
-from harness.store.folder import records
+from harness.execution.in_process import InProcess
+from harness.execution.job import run_plan
+from harness.execution.plan import make_plan
+from harness.store.folder import Run, records
 from harness.suite_file import load_suite
 
 PLUG_INS = Path(__file__).with_name("plug_ins.py")
 Row = dict[str, Any]
 
 
-def measure(suite: str, overrides: dict[str, Any], models: str | None = None) -> list[Row]:
-    """The rows of `results.parquet`."""
+def run_here(suite: str, overrides: dict[str, Any], models: str | None = None) -> Run:
     plan = make_plan(load_suite(suite, overrides.items(), models))
     with tempfile.TemporaryDirectory() as folder:
-        rows = records(run_plan(plan, Path(folder), True, Console(stderr=True)).results)
+        return run_plan(plan, Path(folder), InProcess(), Console(stderr=True))
+
+
+def measure(suite: str, overrides: dict[str, Any], models: str | None = None) -> list[Row]:
+    """The rows of `results.parquet`."""
+    rows = records(run_here(suite, overrides, models).results)
     for row in rows:
         if row["status"] == "failed":
             raise SystemExit(f"{row['model']} failed: {row['reason']}")

@@ -16,8 +16,9 @@ import pandas as pd
 from rich.console import Console
 
 import harness
-from harness.run.job import run_plan
-from harness.run.plan import make_plan
+from harness.execution.in_process import InProcess
+from harness.execution.job import run_plan
+from harness.execution.plan import make_plan
 from harness.store.folder import Run, write_run
 from harness.suite_file import load_suite
 
@@ -71,7 +72,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         plan = make_plan(load_suite("demo", [("samples", 50)]))
-        demo = run_plan(plan, Path("demo"), True, Console(stderr=True))
+        demo = run_plan(plan, Path("demo"), InProcess(), Console(stderr=True))
         for name in sys.argv[1:] or parts:
             parts[name](demo, np.random.default_rng(0))
 

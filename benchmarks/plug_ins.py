@@ -1,5 +1,6 @@
 """Samplers that the benchmarks time beside ours, on the harness's own clock."""
 
+import time
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from harness.method import Batch, Method, Settings
 from harness.nn.transformer import TransformerShape
+from harness.schema import Schema
 from harness.text import Layout
 
 
@@ -47,3 +49,22 @@ class Idle(Method):
 
     def sample(self, batch: Batch, settings: Settings) -> Tensor:
         return self.row.expand(len(batch), -1)
+
+
+class DiceConfig(Schema):
+    delay: float = 0.05  # seconds for each batch
+
+
+class DiceSettings(Settings):
+    sides: int = 6
+
+
+class Dice(Method):
+    """Rolls a die for each cell of a 6x6 Sudoku, so every setting, input and seed has outputs of its own."""
+
+    config_type = DiceConfig
+    settings_type = DiceSettings
+
+    def sample(self, batch: Batch, settings: DiceSettings) -> Tensor:
+        time.sleep(self.config.delay)
+        return 1 + (batch.prompt.tokens + (batch.uniform(self.layout.length) * settings.sides).long()) % 6

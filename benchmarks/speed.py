@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.common import PLUG_INS, Row, measure, print_table
-from harness.run.provenance import versions
+from harness.execution.provenance import versions
 from harness.suite_file import load_suite
 
 AR, GENERATE, MDLM, DUO, NCM = "ar-lm1b", "generate", "mdlm-lm1b", "duo-lm1b", "ncm-lm1b"

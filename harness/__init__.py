@@ -4,7 +4,12 @@ from importlib import import_module
 from typing import Any
 
 # Imported on first use, so that the command line starts at once.
-_PUBLIC = {"compare": "harness.gate.api", "history": "harness.gate.api", "compare_revisions": "harness.gate.revisions"}
+_PUBLIC = {
+    "run": "harness.api",
+    "compare": "harness.gate.api",
+    "history": "harness.gate.api",
+    "compare_revisions": "harness.gate.revisions",
+}
 
 
 def __getattr__(name: str) -> Any:

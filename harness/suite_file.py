@@ -1,7 +1,7 @@
 """Reading a suite file, with the file that it extends and the command line's overrides."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from harness.errors import InputError
 from harness.files import read_text
 from harness.schema import unknown
 from harness.suite import RANDOM, Suite
+
+MOST_BYTES, MOST_VALUES, MOST_NESTING = 2**20, 50_000, 20
 
 # Keys that change what a published figure was measured on. Where the data lies does not.
 _DEPARTURE = re.compile(r"task(?!\.(data|release)\b)|network|train|split|models")
@@ -33,16 +35,29 @@ def built_in_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(registry.catalog().SUITE_FOLDER.glob("*.yaml"))}
 
 
-def load_suite(name_or_path: str, overrides: Iterable[tuple[str, Any]] = (), models: str | None = None) -> Suite:
+def has_gpu_here() -> bool:
+    import torch  # takes a second, which a suite without `on_cpu` need not wait for
+
+    return torch.cuda.is_available()
+
+
+def load_suite(
+    name_or_path: str,
+    overrides: Iterable[tuple[str, Any]] = (),
+    models: str | None = None,
+    has_gpu: Callable[[], bool] = has_gpu_here,
+) -> Suite:
     """`overrides` are dotted keys with their values. `models` is a comma-separated selection."""
     path, overrides = _find(name_or_path, Path()), list(overrides)
     data = _read(path, ())
     if isinstance(data.get("claims"), dict):
         departures = [f"--set {key}" for key, _ in overrides if _DEPARTURE.match(key)]
         data["claims"] = {"departures": departures} | data["claims"]
-    if isinstance(data.get("on_cpu"), dict) and not _has_gpu():
-        overrides = [*data["on_cpu"].items(), *overrides]
+    if isinstance(data.get("on_cpu"), dict):
+        overrides = [("on_cpu", {}), *overrides] if has_gpu() else [*data["on_cpu"].items(), *overrides]
     for key, value in overrides:
+        if str(key).count(".") >= MOST_NESTING:
+            raise InputError(f"{path}: a dotted key nests {MOST_NESTING} levels at most")
         data = _with_value(data, str(key).split("."), value)
     suite = Suite.parse(data, str(path))
     chosen = suite.only or list(suite.models) if models is None else [name.strip() for name in models.split(",")]
@@ -62,6 +77,10 @@ def _find(name_or_path: str, folder: Path) -> Path:
 def _read(path: Path, extenders: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extenders:
         raise InputError(f"{path}: it extends itself; remove an `extends`")
+    if len(extenders) > MOST_NESTING:
+        raise InputError(f"{extenders[0]}: a chain of `extends` takes {MOST_NESTING} files at most")
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path}: a suite file takes 1 MiB at most; data goes in files that its `task` names")
     data = _parse_yaml(read_text(path), str(path))
     if not isinstance(data, dict) or not isinstance(data.get("models", {}), dict):
         raise InputError(f"{path}: a suite is a YAML mapping with a `task` and a mapping of `models`")
@@ -92,20 +111,37 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     return key.strip(), _parse_yaml(value, f"--set {text}")
 
 
-def _has_gpu() -> bool:
-    import torch  # takes a second, which a suite without `on_cpu` need not wait for
-
-    return torch.cuda.is_available()
-
-
 def _parse_yaml(text: str, where: str) -> Any:
     try:
+        _check_size(text, where)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{where}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{where}: not valid YAML: {error}") from None
+
+
+def _check_size(text: str, where: str) -> None:
+    """Counts values as they would be with every alias written out, without writing any out."""
+    count, anchors, opened = 0, dict[str | None, tuple[int, int]](), list[tuple[str | None, int]]()
+    deepest = [0]  # the most levels so far inside the document, and inside each collection that is open
+    for event in yaml.parse(text, yaml.SafeLoader):
+        size, depth = int(isinstance(event, yaml.NodeEvent)), 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            deepest.append(0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), depth = opened.pop(), deepest.pop() + 1
+            anchors[anchor] = count - before, depth
+        elif isinstance(event, yaml.AliasEvent):
+            holds_itself = any(event.anchor == anchor for anchor, _ in opened)
+            size, depth = (1, MOST_NESTING) if holds_itself else anchors.get(event.anchor, (1, 0))
+        count, deepest[-1] = count + size, max(deepest[-1], depth)
+        if len(opened) + depth > MOST_NESTING:
+            raise InputError(f"{where}: a suite nests {MOST_NESTING} levels at most")
+        if count > MOST_VALUES:
+            raise InputError(f"{where}: a suite holds {MOST_VALUES:,} values at most, with its aliases written out")
 
 
 def _with_value(data: Any, keys: list[str], value: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer
 
+LONGEST = 65_536  # tokens in a prompt or an output
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -16,6 +16,7 @@ from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
+from harness.train import parallel
 from ncm.config import NCMConfig, NCMSettings
 from ncm.generator import Generator
 from ncm.released import import_release
@@ -69,7 +70,7 @@ class NCM(Method):
             codes = self.tokenizer.encode(targets)
             latents = self.tokenizer.latents([self._corrupt(own, level) for level, own in enumerate(codes[:-1])])
             if self.generator.level0 == "unigram":
-                first = codes[0].flatten()
+                first = parallel.all_rows(codes[0]).flatten()
                 self.generator.level0_counts.index_add_(0, first, torch.ones_like(first, dtype=torch.float64))
         logits = self.logits_in_one_pass(prompt, latents)
         weights = {level: self.lengths[level] ** -self.config.level_weighting for level in logits}
@@ -155,5 +156,5 @@ class NCM(Method):
     def _corrupt(self, codes: Tensor, level: int) -> Tensor:
         first, last = self.config.corruption
         rate = first + (last - first) * level / max(len(self.lengths) - 2, 1)
-        swapped = torch.rand(codes.shape, device=codes.device) < rate
-        return torch.where(swapped, torch.randint_like(codes, self.config.tokenizer.codebook_sizes[level]), codes)
+        swapped = parallel.uniform(*codes.shape, device=codes.device) < rate
+        return torch.where(swapped, parallel.integers(codes, 0, self.config.tokenizer.codebook_sizes[level]), codes)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.nn.marks import compiled
+from harness.train import parallel
 from ncm.config import TokenizerConfig
 from ncm.resampling import FixedResampler, LearnedResampler, NeighbourConv
 
@@ -32,7 +33,7 @@ class Level(nn.Module):
             codes = F.linear(vectors, self.codebook, -0.5 * self.codebook.square().sum(1)).max(-1).indices
             entries = self.entries(codes)
             if self.training:
-                self._follow(vectors.flatten(0, 1), codes.flatten())
+                self._follow(parallel.all_rows(vectors).flatten(0, 1), parallel.all_rows(codes).flatten())
         if self.training and self.learned is not None:
             entries = vectors + (entries - vectors).detach()
         return codes, self.spread(entries)
@@ -64,4 +65,5 @@ class Level(nn.Module):
         revived = (counts < _DEAD_SHARE * average) & (torch.rand_like(counts) < average / 8)
         donors = vectors[torch.randint(len(codes), (size,), device=codes.device)]
         self.codebook.copy_(torch.where(revived[:, None], donors, moved))
+        parallel.agree_on(self.codebook)
         self.counts.copy_(torch.where(revived, average / 2, counts))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from harness.nn.marks import compiled, network
 from harness.nn.transformer import Transformer
+from harness.train import parallel
 from ncm.config import TokenizerConfig
 from ncm.quantizer import Level
 from ncm.resampling import group_norm
@@ -57,8 +58,8 @@ class Tokenizer(nn.Module):
         fit = (embedded.detach() - latents).square().mean()
         # Nested dropout: some rows are decoded from their coarse levels alone.
         rows, last = torch.arange(len(tokens), device=tokens.device), len(latents) - 1
-        cut = torch.rand(len(tokens), device=tokens.device) < self.config.nested_dropout
-        latent = latents.detach()[torch.where(cut, torch.randint_like(rows, last), last), rows]
+        cut = parallel.uniform(len(tokens), device=tokens.device) < self.config.nested_dropout
+        latent = latents.detach()[torch.where(cut, parallel.integers(rows, 0, last), last), rows]
         logits = self.logits(embedded + (latent - embedded.detach()))
         return F.cross_entropy(logits.flatten(0, 1).float(), tokens.flatten()) + _COMMITMENT * commitment + fit
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from harness.store.folder import Run
 from reports import formats
 from reports.cells import RANDOM_WEIGHTS, Cell, group
+from reports.spread import spread
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def remarks(run: Run, cells: list[Cell]) -> list[Remark]:
     ]
     if untrained := group((cell for cell in cells if cell["trained"] is False), lambda cell: cell["model"]):
         found.append(Remark("note", f"{', '.join(untrained)}: {RANDOM_WEIGHTS}, so timed but not scored."))
-    return found + [Remark("note", note) for note in run.info["notes"]]
+    return found + [Remark("note", note) for note in (*spread(run), *run.info["notes"])]
 
 
 def _reason(cell: Cell, status: str) -> str | None:

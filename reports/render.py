@@ -20,8 +20,8 @@ from harness.store.folder import (
     TABLES_FOLDER,
     Run,
     check_writable,
-    read_run,
 )
+from harness.store.journal import read_so_far
 from reports import formats
 from reports.analysis.study import Study
 from reports.canvas import STYLE, Plot
@@ -41,7 +41,7 @@ _RUNS_OF_A_PAGE = re.compile(rb'<meta name="ncm-bench-runs" content="([0-9a-f ]*
 
 def render(folders: list[Path], out: Path | None = None) -> Path:
     """Write `report.html`, `figures/` and `tables/` into `out`, or into the one run's folder. Returns the page."""
-    runs = {run.identity[:8]: run for run in map(read_run, folders)}
+    runs = {run.identity[:8]: run for run in map(read_so_far, folders)}
     if out is None:
         if len(runs) != 1:
             raise InputError("A report of several runs needs a folder of its own. Name one with --out.")

@@ -9,7 +9,7 @@ from harness.store.folder import Run, quality_columns
 from reports import formats
 from reports.cells import Cell, comparisons, real_text
 
-COST_COLUMNS = ["nfe", "seconds", "joules", "ceiling_share"]
+COST_COLUMNS = ["nfe", "seconds", "joules", "ceiling_share", "rates"]
 DETAIL_COLUMNS = ["flops", "ceiling", "other_calls", "repeats", "compile_seconds", "watts", "idle_watts", "peak_memory"]
 # Gen PPL rewards dull, repetitive text, so it is never shown without these.
 BESIDE_GEN_PPL = ["entropy", "repetition"]
@@ -21,6 +21,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "ceiling_share": formats.amount,
     "peak_memory": formats.mebibytes,
     "other_calls": lambda text: ", ".join(f"{name} {formats.count(n)}" for name, n in json.loads(text).items()),
+    "rates": lambda text: ", ".join(f"{name} {percent:.0f}%" for name, percent in json.loads(text).items()),
 }
 
 

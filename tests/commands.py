@@ -44,12 +44,15 @@ def write_suite(folder, models, **keys):
     return path
 
 
-def measure(suite, out, local=True, profile=False, overrides=(), models=None):
+def measure(suite, out, local=True, profile=False, overrides=(), models=None, resume=False):
     """The run folder of `suite`, without the report, which takes seconds."""
     from rich.console import Console
 
-    from harness.run.job import run_plan
-    from harness.run.plan import make_plan
+    from harness.execution.job import run_plan
+    from harness.execution.places import open_place
+    from harness.execution.plan import make_plan
 
-    run_plan(make_plan(load_suite(str(suite), overrides, models)), out, local, Console(file=StringIO()), profile)
+    with open_place(local, None) as place:
+        plan = make_plan(load_suite(str(suite), overrides, models))
+        run_plan(plan, out, place, Console(file=StringIO()), profile, resume)
     return read_run(out)

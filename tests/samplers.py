@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import time
 
 import torch
@@ -49,6 +50,12 @@ class Scripted(Method):
         self.batches += 1
         if settings.fault == "raise":
             raise RuntimeError("planted")
+        if settings.fault == "hang":
+            time.sleep(600)
+        if settings.fault == "crash":
+            os._exit(1)
+        if settings.fault == "nan logits":
+            self.picker.pick(torch.full((1, 3), torch.nan), batch.uniform()[:1], settings.shaping)
         x = self.layer.weight.new_full((len(batch), WIDTH), torch.nan if settings.fault == "nan" else 1.0)
         self.run(x, settings.calls)
         time.sleep(settings.delay)
@@ -117,3 +124,29 @@ class Curve(Scripted):
         hardness = torch.tensor([random.Random(str(each)).random() for each in rows.tolist()])
         solves = hardness < min(config.gain * calls, config.most)
         return torch.where((rows == 0) & solves[:, None, None], 21 - rows.sum(2, keepdim=True), rows).flatten(1)
+
+
+class Whereabouts(Scripted):
+    """Writes its process, the GPUs that Ray lets it see, and where its code and the harness's were read from."""
+
+    def sample(self, batch, settings):
+        seen = [os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], __file__, sys.modules["harness"].__file__]
+        with open(settings.fault, "a") as file:  # noqa: PTH123
+            print(*seen, file=file)
+        return super().sample(batch, settings)
+
+
+class Forgetful(Scripted):
+    """Has a weight that no checkpoint holds."""
+
+    def __init__(self, config, layout):
+        super().__init__(config, layout)
+        self.register_buffer("shift", torch.randint(1000, (layout.length,)), persistent=False)
+
+    def sample(self, batch, settings):
+        return 1 + (super().sample(batch, settings) + self.shift) % 6
+
+
+class FullBatchesOnly(Scripted):
+    def sample(self, batch, settings):
+        return super().sample(batch, settings)[:1].repeat(4, 1)

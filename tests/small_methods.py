@@ -1,6 +1,10 @@
 """Every built-in method at a tiny size, with settings that between them reach each of its graphed regions."""
 
-from toy import PADDED, UNCONDITIONAL
+import json
+
+from toy import PADDED, SHAPE, UNCONDITIONAL
+
+from harness.suite import Suite
 
 PENALTIES = {"frequency_penalty": 1.0, "frequency_deficit": 0.5, "adjacency_penalty": 1.0}
 SHAPED = {"temperature": 0.8, "top_k": 5, "top_p": 0.9}
@@ -28,3 +32,39 @@ CASES = {
     "speculative": ("speculative", PADDED, {"position_table": True}, SHAPED | {"lookahead": 2, "guidance": 1.0}),
     "speculative greedy": ("speculative", UNCONDITIONAL, {}, {"temperature": 0}),
 }
+
+CONFIGS = {
+    "ncm": {"tokenizer": TOKENIZER | {"budget_share": 0.5}},
+    "ar": {},
+    "mdlm": {},
+    "duo": {"condition_width": 8},
+    "distilled_duo": {"condition_width": 8, "distillation_share": 0.5, "first_gap": 0.25, "rounds": 2},
+    "fmlm": {"condition_width": 8},
+    "e2d2": {"decoder_depth": 1},
+    "aurora": AURORA | {"autoencoder": {"depth": 1, "budget_share": 0.5, "embedding_dropout": 0, "latent_dropout": 0}},
+    "speculative": {"draft_share": 0.5},
+    "causal_lm": {"architecture": {"model_type": "gpt2"}},
+}
+
+
+def tiny_suite(folder):
+    """Every method, on a task whose prompts and targets vary in length."""
+    words = ["a", "be", "sea", "d", "if", "go"]
+    rows = ({"source": f"{first} {second}", "text": second + first} for first in words for second in words)
+    for split in ("train", "test"):
+        (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows := list(rows))))
+    task = {"kind": "pairs", "source": "source", "target": "text", "prompt_length": 8, "length": 6}
+    few_steps = {name: {"steps": 2} for name in ("mdlm", "duo", "aurora")}
+    return Suite(
+        name="tiny",
+        task=task | {"data": str(folder), "tokenizer": {"bpe": 258}},
+        network=SHAPE,
+        train={
+            "positions": 8 * 8 * 6,
+            "batch_size": 8,
+            "warmup_steps": 0,
+            "prompt_dropout": 0.2,
+            "precision": "float32",
+        },
+        models={name: {"config": own, "settings": few_steps.get(name, {})} for name, own in CONFIGS.items()},
+    )

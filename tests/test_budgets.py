@@ -7,7 +7,7 @@ import pytest
 import samplers
 from commands import command, measure, write_suite
 
-from harness.run.budgets import next_value
+from harness.execution.budgets import next_value
 from harness.store.checkpoint import Checkpoint, write_checkpoint
 from reports.analysis.study import Study
 from reports.findings import findings
@@ -19,7 +19,7 @@ CURVE = "samplers:Curve"
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.run.worker.time", samplers.Clock)
+    monkeypatch.setattr("harness.execution.worker.time", samplers.Clock)
 
     def run(configs, settings=(), **keys):
         codec, models = sudoku_codec(6), {}

@@ -10,11 +10,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from harness.errors import InputError
+from harness.execution.pipeline import Pipeline, Request
 from harness.measure.audit import audit
 from harness.method import Batch, PenalisedSettings
 from harness.nn.engine import Engine
 from harness.nn.prompt import make_prompt
-from harness.run.pipeline import Pipeline, Request
 from harness.store import hub
 from harness.store.checkpoint import Checkpoint
 from harness.store.weights import open_checkpoint

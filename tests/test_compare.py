@@ -20,7 +20,7 @@ CURVE = "samplers:Curve"
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("harness.run.worker.time", samplers.Clock)
+    monkeypatch.setattr("harness.execution.worker.time", samplers.Clock)
     monkeypatch.setattr("harness.measure.reference.Reference.seconds", lambda _: 1.0)
 
     def make(name, keys=(), **config):
@@ -112,15 +112,15 @@ def test_runs_on_other_terms_exit_2_and_name_the_difference(run, keys, cause):
 
 def test_other_hardware_exits_2(run, monkeypatch):
     base = run("base")
-    monkeypatch.setattr("harness.run.worker.device_name", lambda _: "NVIDIA H100")
+    monkeypatch.setattr("harness.execution.worker.device_name", lambda _: "NVIDIA H100")
     assert "then NVIDIA H100" in command("compare", base, run("new")).error
 
 
 SAMPLER = """
 from samplers import Clock, Scripted
-import harness.run.worker
+import harness.execution.worker
 
-harness.run.worker.time = Clock
+harness.execution.worker.time = Clock
 
 
 class Mine(Scripted):

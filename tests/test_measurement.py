@@ -8,10 +8,10 @@ import torch
 from commands import SUDOKU, measure, scripted, write_suite
 from samplers import WIDTH
 
-from harness.run.placement import in_process, worker_setups
-from harness.run.plan import make_plan
-from harness.run.schedule import Schedule
-from harness.run.worker import Worker
+from harness.execution.in_process import OwnStation
+from harness.execution.placement import worker_setups
+from harness.execution.plan import make_plan
+from harness.execution.worker import Worker
 from harness.suite_file import load_suite
 
 PRODUCT_FLOPS = 2 * WIDTH * WIDTH
@@ -58,16 +58,15 @@ def test_the_real_clock_covers_a_real_delay(tmp_path):
     assert run.timings["seconds"].min() >= 3 * 0.02
 
 
-def test_repeats_are_interleaved_after_every_cell_is_warm(tmp_path):
-    plan = make_plan(load_suite(str(write_suite(tmp_path, {"a": scripted(calls=[1, 2, 3])}, repeats=3))))
-    order = []
-    with in_process(worker_setups(plan.suite, local=True), None) as (call,):
+def test_repeats_are_interleaved_after_every_cell_is_warm(tmp_path, monkeypatch):
+    order, call = [], OwnStation.call
 
-        def spy(method, *arguments):
-            order.extend([arguments[0]] if method == "time" else ["warm"] * (method == "prepare"))
-            return call(method, *arguments)
+    def spy(station, method, *arguments, limit=None):
+        order.extend([arguments[0]] if method == "time" else ["warm"] * (method == "prepare"))
+        return call(station, method, *arguments)
 
-        Schedule(plan, [spy]).run(lambda _: None)
+    monkeypatch.setattr(OwnStation, "call", spy)
+    results(tmp_path, {"a": scripted(calls=[1, 2, 3])}, repeats=3)
     assert order == ["warm"] * 3 + [0, 1, 2, 2, 1, 0, 0, 1, 2]
 
 
@@ -102,7 +101,7 @@ def test_tuned_counts_as_eager_does_and_fails_a_network_that_disagrees_with_it(t
 def test_a_compilation_on_the_clock_makes_a_timing_invalid(tmp_path):
     plan = make_plan(load_suite(str(write_suite(tmp_path, {"a": scripted()}, engine="tuned"))))
     worker = Worker(worker_setups(plan.suite, local=True)[0])
-    worker.load("a", plan.entrants["a"])
+    worker.load("a", plan.entrants["a"], plan.workloads["a"])
     worker.prepare(plan.cells[0])
     assert worker.time(0).problems == []
     if not torch.cuda.is_available():  # a graph, once captured, no longer needs the compiler's cache

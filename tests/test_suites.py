@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 from bench import app
 from harness.errors import InputError
-from harness.run.job import run_plan
-from harness.run.plan import make_plan, resolve_settings
+from harness.execution.in_process import InProcess
+from harness.execution.job import run_plan
+from harness.execution.plan import make_plan, resolve_settings
 from harness.store.checkpoint import Checkpoint, read_checkpoint
 from harness.store.hub import load_tokenizer
 from harness.store.weights import open_checkpoint
@@ -162,7 +163,9 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     keys |= {"task.release": None} if name == "sudoku" else {}
     suite = "paper-owt" if name == "openwebtext" else f"paper-{name}"
     loaded = load_suite(suite, keys.items())
-    found = verdicts(run := run_plan(make_plan(loaded, None, "random"), tmp_path, True, Console()), Cell.all_of(run))
+    found = verdicts(
+        run := run_plan(make_plan(loaded, None, "random"), tmp_path, InProcess(), Console()), Cell.all_of(run)
+    )
     assert set(run.results["status"]) == {"ok"}
     assert {each.word for each in found} == {"not testable", "no claim"}
     assert found[-1].measured.value == pytest.approx(run.results["seconds"][1] / run.results["seconds"][0])

@@ -10,11 +10,11 @@ from rich.console import Console
 from toy import SHAPE, padded_prompts, sample, seeded
 
 from harness.errors import InputError
-from harness.store.checkpoint import CONFIG, WEIGHTS, read_checkpoint, write_checkpoint
+from harness.store.checkpoint import CONFIG, PROGRESS, WEIGHTS, read_checkpoint, write_checkpoint
 from harness.suite import Suite
 from harness.train import loop
 from harness.train.batches import Batches
-from harness.train.job import PROGRESS, train_suite
+from harness.train.job import train_suite
 from harness.train.muon import Muon
 from harness.train.optimizers import Optimizers
 
@@ -152,7 +152,7 @@ def test_the_tokenizer_is_frozen_while_the_generator_learns(data, tmp_path, monk
     states, train_stage = [], loop.Trainer._train_stage
 
     def watched(trainer, *arguments):
-        train_stage(trainer, *arguments)
+        yield from train_stage(trainer, *arguments)
         states.append({name: each.clone() for name, each in trainer.model.state_dict().items()})
 
     monkeypatch.setattr(loop.Trainer, "_train_stage", watched)

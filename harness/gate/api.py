@@ -1,13 +1,12 @@
 """`compare` and `history`, for the command line and for scripts."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
 import pandas as pd
 
-from harness.errors import InputError
+from harness.errors import require
 from harness.gate.comparison import Comparison, compare_runs
 from harness.gate.history import history_table
 from harness.store.folder import Run, is_run_id, read_run
@@ -29,8 +28,7 @@ def history(suite: str | None = None) -> pd.DataFrame:
 
 
 def mlflow_source() -> ModuleType:
-    if find_spec("mlflow") is None:
-        raise InputError("mlflow is not installed; install it, or name run folders")
+    require("mlflow", "name run folders")
     return import_module("harness.store.mlflow_source")
 
 

@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from harness.errors import InputError
-from harness.run.placement import worker_setups
-from harness.run.plan import make_plan
-from harness.run.provenance import describe_run
-from harness.run.record import record_run
-from harness.run.schedule import Schedule
-from harness.run.worker import Worker
-from harness.store.folder import write_run
+from harness.execution.heats import heats_of
+from harness.execution.in_process import OwnStation
+from harness.execution.placement import worker_setups
+from harness.execution.plan import Plan, make_plan
+from harness.execution.provenance import describe_run
+from harness.execution.record import entries_of, finish, real_text_scores
+from harness.execution.schedule import Schedule
+from harness.execution.worker import Worker
+from harness.store.folder import Run, write_run
+from harness.store.journal import Entry
 from harness.suite_file import load_suite
 
 
@@ -37,18 +40,22 @@ def serve(requests: TextIO, replies: TextIO) -> None:
     if worker.meter:
         worker.meter.processes_allowed = 2  # the other side, which waits while this one works
 
-    def call(method: str, *arguments: Any) -> Any:
-        return None if method == "release" else getattr(worker, method)(*arguments)
+    worker.release = lambda: None  # type: ignore[method-assign]  # the cells must stay ready to be timed
 
     reply(loaded=True)
     for line in requests:
         if (cell := json.loads(line)) is None:
-            info = describe_run(plan) | {"hardware": [worker.describe()]}
-            write_run(Path(options["out"]), record_run(plan, Schedule(plan, [call]).run(lambda _: None), info))
+            write_run(Path(options["out"]), _measure(plan, OwnStation(worker)))
             reply(measured=True)
         else:
             timing = worker.time(cell)
             reply(seconds=timing.seconds, problems=timing.problems)
+
+
+def _measure(plan: Plan, station: OwnStation) -> Run:
+    entries: list[Entry] = []
+    Schedule(plan, heats_of(plan), [station], lambda *heat: entries.extend(entries_of(plan, *heat))).run()
+    return finish(plan, describe_run(plan) | {"hardware": [station.hardware]}, entries, real_text_scores(plan, station))
 
 
 def _refuse_code_from(tree: str | None) -> None:

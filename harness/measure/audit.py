@@ -61,6 +61,8 @@ class _Auditor:
             return self._count(function, args, kwargs, self._counting)
         with _disable_current_modes():
             key = (function, *map(_signature, _leaves((args, kwargs))))
+            if function.mark.part and any(each.isnan().any() for each in _tensors(args)):
+                raise AuditError(f"{function.name} was given NaN logits")
             expected = None
             if key not in self._known:
                 cost = self._known[key] = Cost()
@@ -71,7 +73,7 @@ class _Auditor:
             with _stance(self.engine, "default"):
                 result = function.fast(*args, **kwargs)
             self._running = False
-            if function.mark.role and any(each.isnan().any() for each in _tensors(result)):
+            if any(each.isnan().any() for each in _tensors(result)):
                 raise AuditError(f"{function.name} gave NaN")
             if expected is not None and self.engine.tuned:
                 _compare(function.name, result, expected, TOLERANCE[self.engine.dtype])

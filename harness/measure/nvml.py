@@ -24,6 +24,15 @@ class Energy:
     watts: float | None
     trace: list[tuple[float, float]]  # seconds since the start, and watts
 
+    @classmethod
+    def total(cls, parts: list["Energy"]) -> "Energy":
+        """Of jobs that ran one after another. The trace is the first's."""
+        known = [(part.joules, part.watts) for part in parts if part.joules and part.watts]
+        if len(known) < len(parts):
+            return cls(None, None, parts[0].trace)
+        joules = sum(joules for joules, _ in known)
+        return cls(joules, joules / sum(joules / watts for joules, watts in known), parts[0].trace)
+
 
 @dataclass
 class Watch:

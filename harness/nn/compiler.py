@@ -9,6 +9,7 @@ from torch import Tensor
 from harness.nn.packed_weights import use_packed_weights
 
 _MOST_VARIANTS = 256  # of one function, over all the models and settings of a run
+_forgotten = 0  # compilations
 
 
 def configure() -> None:
@@ -19,6 +20,14 @@ def configure() -> None:
     dynamo.fail_on_recompile_limit_hit = True  # the default is to run eagerly from then on, in silence
     dynamo.specialize_float = True
     shapes.use_duck_shape = False  # or a batch size that happens to equal a length costs another compilation
+
+
+def forget_if_crowded() -> None:
+    """Each new setting can add a variant, so a long sweep would reach the limit. Call this only between models."""
+    global _forgotten
+    if compilations() - _forgotten > _MOST_VARIANTS // 2:
+        torch.compiler.reset()
+        _forgotten = compilations()
 
 
 def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,6 +13,9 @@ class Prompt(NamedTuple):
     mask: Tensor | None = None  # [batch, length], false at padding; None where the layout never pads
     filled: int | None = None  # known on the host: at most this many positions are not padding
 
+    def rows(self, rows: slice) -> "Prompt":
+        return Prompt(self.tokens[rows], None if self.mask is None else self.mask[rows])
+
     @property
     def lengths(self) -> Tensor:
         """[batch], without padding."""

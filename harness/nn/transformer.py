@@ -268,7 +268,7 @@ class Transformer(nn.Module):
 
     def empty_cache(self, batch: int, room: int) -> Cache:
         """A cache with no prompt in it."""
-        like = self.final_norm.weight
+        like: Tensor = self.final_norm.weight
         if not like.is_meta and torch.is_autocast_enabled(like.device.type):
             like = like.to(torch.get_autocast_dtype(like.device.type))
         size = batch, self.shape.heads, first_room(like, 0, room), self.shape.width // self.shape.heads

@@ -18,13 +18,14 @@ from harness.errors import InputError
 from harness.files import read_text
 from harness.method import Method
 from harness.schema import Schema
-from harness.store.atomic import atomic_path
+from harness.store.atomic import write_bytes
 from harness.store.hub import read_tokenizer
 from harness.text import Codec, Layout
 
 FORMAT = "ncm-bench checkpoint"
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
+PROGRESS = "progress.safetensors"  # stands in their place while the model trains
 
 
 @dataclass(frozen=True)
@@ -86,11 +87,8 @@ def _digest(tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(
-            save({name: each.detach().cpu().contiguous() for name, each in tensors.items()}, metadata)
-        )
+def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return save({name: each.detach().cpu().contiguous() for name, each in tensors.items()}, metadata)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -121,7 +119,7 @@ def holds_checkpoint(folder: Path) -> bool:
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """The config goes last, so a folder that has one is whole."""
     assert checkpoint.tensors is not None
-    write_tensors(folder / WEIGHTS, checkpoint.tensors)
+    write_bytes(folder / WEIGHTS, tensor_bytes(checkpoint.tensors))
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -132,8 +130,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "weights_sha256": checkpoint.digest(),
     }
     for name, text in (TOKENIZER, checkpoint.load_tokenizer().to_str()), (CONFIG, json.dumps(manifest, indent=1)):
-        with atomic_path(folder / name) as temporary:
-            temporary.write_text(text + "\n", encoding="utf-8")
+        write_bytes(folder / name, f"{text}\n".encode())
 
 
 def read_checkpoint(folder: Path, method: str | None = None) -> Checkpoint:

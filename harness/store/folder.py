@@ -1,16 +1,16 @@
 """The run folder, which is the record of a run: `run.json` and five Parquet tables.
 
 `claim` creates `run.json` as a placeholder and `write_run` replaces it last, so that one file says both whether a
-folder is taken and whether its run is whole.
+folder is taken and whether its run is whole. In between, finished cells go to a journal (`harness.store.journal`).
 """
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.errors import InputError
-from harness.store.atomic import atomic_path
+from harness.store.atomic import atomic_path, write_bytes, write_json
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
@@ -26,6 +26,7 @@ REPORT_FILE = "report.html"
 FIGURES_FOLDER = "figures"
 TABLES_FOLDER = "tables"
 TRACES_FOLDER = "traces"
+JOURNAL_FOLDER = "cells"
 
 QUALITY_COLUMNS = (
     "entropy",
@@ -54,12 +55,13 @@ _COLUMNS = {
         "cell": _WHOLE,
         **dict.fromkeys(["task", "model", "method", "settings"], _TEXT),
         "batch_size": _WHOLE,
-        **dict.fromkeys(["engine", "precision", "device"], _TEXT),
+        **dict.fromkeys(["engine", "precision", "device", "node", "gpu_uuid"], _TEXT),
+        "heat": _WHOLE,
         **dict.fromkeys(["samples", "seeds"], _WHOLE),
         "trained": _FLAG,
         **dict.fromkeys(["status", "reason"], _TEXT),
         **dict.fromkeys(["nfe", "flops"], _REAL),
-        "other_calls": _TEXT,
+        **dict.fromkeys(["other_calls", "rates"], _TEXT),
         "repeats": _WHOLE,
         **dict.fromkeys(["seconds", "seconds_low", "seconds_high", "compile_seconds"], _REAL),
         **dict.fromkeys(["ceiling", "ceiling_share"], _REAL),
@@ -75,6 +77,7 @@ _COLUMNS = {
 }
 RECORD_FILES = (INFO_FILE, *(f"{name}.parquet" for name in _COLUMNS))
 SUMMARY_MEASURES = ("seconds", "joules", "peak_memory", "nfe", "flops", "quality", "entropy")
+_OPTIONAL = ("node", "gpu_uuid", "heat", "rates")  # read as nulls where a table lacks them
 _PLACEHOLDER = json.dumps({"format_version": FORMAT_VERSION, "unfinished": True})
 
 Row = Mapping[str, Any]
@@ -99,9 +102,9 @@ def make_run(
     info: Row,
     results: Sequence[Row],
     timings: Sequence[Row],
-    samples: Sequence[Row],
+    samples: Sequence[Row] | pd.DataFrame,
     power: Sequence[Row],
-    resamples: Sequence[Row] = (),
+    resamples: Sequence[Row] | pd.DataFrame = (),
 ) -> Run:
     """Tables with every standard column in a fixed order and type, then any others. A missing key is a null."""
     tables = {"results": results, "timings": timings, "samples": samples, "power": power, "resamples": resamples}
@@ -111,7 +114,9 @@ def make_run(
     )
 
 
-def _frame(rows: Sequence[Row], types: dict[str, str]) -> pd.DataFrame:
+def _frame(rows: Sequence[Row] | pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows.reindex(columns=list(dict.fromkeys([*types, *rows]))).astype(types)
     names = dict.fromkeys([*types, *(name for row in rows for name in row)])
     return pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=types.get(name)) for name in names})
 
@@ -142,6 +147,16 @@ def is_run_id(name: str | Path) -> bool:
     return isinstance(name, str) and bool(re.fullmatch("[0-9a-f]{32}", name)) and not Path(name).exists()
 
 
+def default_folder(suite: str, resume: bool) -> Path:
+    """A new folder under `runs` or, to resume, the suite's latest."""
+    if not resume:
+        return Path("runs", f"{suite}-{datetime.now():%Y%m%d-%H%M%S}")
+    found = sorted(Path("runs").glob(f"{suite}-{'[0-9]' * 8}-{'[0-9]' * 6}/{INFO_FILE}"))
+    if not found:
+        raise InputError(f"there is no run of {suite} in ./runs to resume; name its folder with --out")
+    return found[-1].parent
+
+
 def check_writable(folder: Path) -> None:
     """Raise `InputError` unless `folder` is, or can be made, a folder to write in. Creates nothing."""
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
@@ -156,7 +171,7 @@ def check_free(folder: Path) -> None:
     check_writable(folder)
     if (folder / INFO_FILE).exists():
         raise _taken(folder)
-    others = (folder / name for name in (REPORT_FILE, FIGURES_FOLDER, TABLES_FOLDER, TRACES_FOLDER))
+    others = (folder / name for name in (REPORT_FILE, FIGURES_FOLDER, TABLES_FOLDER, TRACES_FOLDER, JOURNAL_FOLDER))
     for path in (*others, *(_table_file(folder, name) for name in _COLUMNS)):
         if path.exists():
             raise InputError(f"{folder} holds {path.name}, which a run would replace. Choose another with --out.")
@@ -175,44 +190,36 @@ def claim(folder: Path) -> None:
         raise InputError(f"{folder} cannot be created: {error.strerror}. Choose another with --out.") from None
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Take `folder` for a run, and give it back if the run ends before it has written anything."""
-    claim(folder)
-    try:
-        yield
-    except BaseException:
-        if not any(_table_file(folder, name).exists() for name in _COLUMNS):
-            (folder / INFO_FILE).unlink(missing_ok=True)
-        raise
-
-
 def write_run(folder: Path, run: Run) -> None:
     """Write into a folder that is claimed or free."""
-    info_file = folder / INFO_FILE
-    if not (info_file.is_file() and info_file.read_text(encoding="utf-8") == _PLACEHOLDER):
+    if not is_unfinished(folder):
         claim(folder)
     for name in _COLUMNS:
         with atomic_path(_table_file(folder, name)) as path:
             getattr(run, name).to_parquet(path, index=False)
-    with atomic_path(info_file) as path:
-        info = {"format_version": FORMAT_VERSION, **run.info}
-        path.write_text(json.dumps(info, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_json(folder / INFO_FILE, {"format_version": FORMAT_VERSION, **run.info}, indent=2)
+
+
+def is_unfinished(folder: Path) -> bool:
+    """An empty `run.json` is that of a run that was killed as it claimed the folder."""
+    path = folder / INFO_FILE
+    return path.is_file() and (not path.stat().st_size or bool(read_info(folder).get("unfinished")))
 
 
 def write_traces(folder: Path, traces: Mapping[int, bytes]) -> None:
     """The profiler's gzipped trace of each cell."""
     for cell, trace in traces.items():
         (folder / TRACES_FOLDER).mkdir(exist_ok=True)
-        with atomic_path(folder / TRACES_FOLDER / f"cell-{cell}.json.gz") as path:
-            path.write_bytes(trace)
+        write_bytes(folder / TRACES_FOLDER / f"cell-{cell}.json.gz", trace)
 
 
 def read_run(folder: Path) -> Run:
-    return Run(_read_info(folder), **{name: _read_table(folder, name) for name in _COLUMNS})
+    if is_unfinished(folder):
+        raise InputError(f"{folder} holds an unfinished run. Wait for it or, if it was stopped, run it with --resume.")
+    return Run(read_info(folder), **{name: _read_table(folder, name) for name in _COLUMNS})
 
 
-def _read_info(folder: Path) -> dict[str, Any]:
+def read_info(folder: Path) -> dict[str, Any]:
     path = folder / INFO_FILE
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: there is no {path}. Name a folder that `run` wrote.")
@@ -227,8 +234,6 @@ def _read_info(folder: Path) -> dict[str, Any]:
             f"{path} has format version {info['format_version']}, and this ncm-bench reads up to {FORMAT_VERSION}. "
             "Upgrade ncm-bench."
         )
-    if info.get("unfinished"):
-        raise InputError(f"{folder} holds an unfinished run. Wait for it or, if it was stopped, run the suite again.")
     return info
 
 
@@ -238,9 +243,9 @@ def _read_table(folder: Path, name: str) -> pd.DataFrame:
         table = pd.read_parquet(path)
     except (OSError, pa.ArrowException) as error:
         raise _damaged(path, str(error)) from None
-    if missing := [column for column in _COLUMNS[name] if column not in table]:
+    if missing := [column for column in _COLUMNS[name] if column not in table and column not in _OPTIONAL]:
         raise _damaged(path, f"it has no column {missing[0]}")
-    return table
+    return _frame(table, _COLUMNS[name])
 
 
 def _table_file(folder: Path, name: str) -> Path:
@@ -250,7 +255,7 @@ def _table_file(folder: Path, name: str) -> Path:
 def _taken(folder: Path) -> InputError:
     return InputError(
         f"{folder} already holds a run, finished or not, and a run is never overwritten. "
-        "Choose another folder with --out, or delete this one."
+        "Add --resume to finish it, choose another folder with --out, or delete this one."
     )
 
 

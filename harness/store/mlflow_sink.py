@@ -11,12 +11,15 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
@@ -28,6 +31,7 @@ from harness.store.folder import (
     REPORT_FILE,
     SUMMARY_MEASURES,
     TABLES_FOLDER,
+    Row,
     Run,
     read_run,
     records,
@@ -40,6 +44,7 @@ os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # the default waits four minutes for a dead server
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -48,49 +53,100 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 FLUSH_SECONDS = 15.0
+PATIENCE_SECONDS, _PATIENCE_FOR_A_CELL = 20.0, 0.2  # with a server, at the end of a run
+_PAGE = 1000
 SUMMARY_TAG = "summary"
 _LONGEST_TAG = 5000  # on older servers
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
-_NUMERIC_PARAMS = ("cell", "batch_size", "samples", "seeds", "trained")
+_NUMERIC_PARAMS = ("cell", "batch_size", "samples", "seeds", "trained", "heat")
 _TAGS = ("status", "reason", "warning")
-_STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
+_STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError, ImportError, ValueError)  # the last two: a bad URI
 
 
 class Logged(NamedTuple):
     run_id: str
     ui: str  # the command, or the URL, that shows it
 
+    @property
+    def sentence(self) -> str:
+        return f"MLflow run {self.run_id}. To see it: {self.ui}"
+
 
 def log_run(folder: Path) -> Logged:
-    """Log a parent run with the record and the report, and a child a cell, unless the run is there already."""
+    """Log a parent run with the record and the report, and a child a cell. What is there already is kept."""
     run = read_run(folder)
-    info = run.info
-    with _explained(f"The run itself is safe in {folder}. "):
-        store = _Store(info["name"])
-        if logged := store.find(run.identity):
-            return Logged(logged, store.ui_command)
-        started = round(datetime.fromisoformat(info["started"]).timestamp() * 1000)
-        tags = {"kind": "run", "suite": info["name"], "folder": folder.resolve()}
-        parent = store.start(folder.resolve().name, tags | {"mlflow.source.git.commit": info["commit"]}, started)
-        status = "FAILED"
+    with _explained(f"The run itself is safe in {folder}. ", advice=f"To upload it later: {sync_command(folder)}"):
+        store = _Store(run.info["name"])
+        parents = store.search(f"tags.identity = '{run.identity}'")
+        whole = next((each for each in parents if each.info.status != "RUNNING"), None)
+        if whole:
+            return Logged(whole.info.run_id, store.ui_command)
+        return Logged(_upload(store, run, folder, parents[0].info.run_id if parents else None), store.ui_command)
+
+
+def log_run_or_give_up(folder: Path, cells: int) -> Logged:
+    """A server that is too slow is left for `sync`. A local database is waited for."""
+    if _location()[1]:
+        return log_run(folder)
+    result: Future[Logged] = Future()
+
+    def log() -> None:
         try:
-            # Few, because `history` reads every parameter of every run. run.json has the rest.
-            described = {"task": info["task"]["name"], "executor": info["executor"], "dirty": info["dirty"]}
-            store.log(parent, described | {"torch": info["versions"].get("torch")}, [])
-            for name in (*RECORD_FILES, REPORT_FILE):
-                if (folder / name).exists():
-                    store.client.log_artifact(parent, str(folder / name))
-            for name in (FIGURES_FOLDER, TABLES_FOLDER):
-                if (folder / name).exists():
-                    store.client.log_artifacts(parent, str(folder / name), name)
-            for cell in records(run.results):
-                _log_cell(store, parent, started, cell, run)
-            closing = summary_tags(run) | {"identity": run.identity}  # last, so they mark a run that is whole
-            store.client.log_batch(parent, tags=[RunTag(*each) for each in closing.items()], synchronous=True)
-            status = "FAILED" if (run.results["status"] == "failed").any() else "FINISHED"
-        finally:
-            store.client.set_terminated(parent, status)
-    return Logged(parent, store.ui_command)
+            result.set_result(log_run(folder))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=log, daemon=True).start()
+    try:
+        return result.result(patience := PATIENCE_SECONDS + _PATIENCE_FOR_A_CELL * cells)
+    except TimeoutError:
+        raise InputError(
+            f"MLflow did not take the run in {patience:.0f} s. It is safe in {folder}. "
+            f"To upload it later: {sync_command(folder)}"
+        ) from None
+
+
+def sync_command(folder: Path) -> str:
+    return f"ncm-bench sync {shlex.quote(str(folder))}"
+
+
+def _upload(store: "_Store", run: Run, folder: Path, parent: str | None) -> str:
+    """Every step can be repeated. The parent ends last, so one that is still running is one that was cut short."""
+    info, identity = run.info, run.identity
+    started = round(datetime.fromisoformat(info["started"]).timestamp() * 1000)
+    tags = {"kind": "run", "suite": info["name"], "folder": folder.resolve(), "identity": identity}
+    parent = parent or store.start(folder.resolve().name, tags | {"mlflow.source.git.commit": info["commit"]}, started)
+    # Few, because `history` reads every parameter of every run. run.json has the rest.
+    described = {"task": info["task"]["name"], "executor": info["executor"], "dirty": info["dirty"]}
+    store.log(parent, described | {"torch": info["versions"].get("torch")}, [])
+    for name in (*RECORD_FILES, REPORT_FILE):
+        if (folder / name).exists():
+            store.client.log_artifact(parent, str(folder / name))
+    for name in (FIGURES_FOLDER, TABLES_FOLDER):
+        if (folder / name).exists():
+            store.client.log_artifacts(parent, str(folder / name), name)
+    of_parent = f"tags.mlflow.parentRunId = '{parent}'"
+    children = sorted(store.search(of_parent), key=lambda each: each.info.status != "RUNNING")
+    there = {each.data.tags["cell"]: each.info for each in children}
+    timings, power = (_by_cell(table) for table in (run.timings, run.power))
+    for cell in records(run.results):
+        number, child = cell["cell"], there.get(str(cell["cell"]))
+        if child is None or child.status == "RUNNING":
+            _log_cell(store, parent, child and child.run_id, started, cell, timings[number], power[number])
+    # A request that was sent again, because its answer was lost, leaves an empty twin.
+    for twin in (*store.search(f"{of_parent} and status = 'RUNNING'"), *store.search(f"tags.identity = '{identity}'")):
+        if twin.info.run_id != parent:
+            store.client.delete_run(twin.info.run_id)
+    store.client.log_batch(parent, tags=[RunTag(*each) for each in summary_tags(run).items()], synchronous=True)
+    store.client.set_terminated(parent, "FAILED" if (run.results["status"] == "failed").any() else "FINISHED")
+    return parent
+
+
+def _by_cell(table: Any) -> dict[int, list[Row]]:
+    rows: dict[int, list[Row]] = defaultdict(list)
+    for row in records(table):
+        rows[row["cell"]].append(row)
+    return rows
 
 
 def summary_tags(run: Run) -> dict[str, str]:
@@ -125,6 +181,13 @@ def existing_store() -> Iterator[Any]:
         yield MlflowClient(uri)
 
 
+def paged(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search(max_results=_PAGE)
+    yield from page
+    while page.token:
+        yield from (page := search(max_results=_PAGE, page_token=page.token))
+
+
 def _location() -> tuple[str, Path | None]:
     """The store's address, and its file if it is SQLite."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
@@ -134,22 +197,30 @@ def _location() -> tuple[str, Path | None]:
     return _sqlite_uri(database), database
 
 
-def _log_cell(store: "_Store", parent: str, started: int, cell: dict[str, Any], run: Run) -> None:
-    settings, other_calls = (json.loads(cell.pop(key) or "{}") for key in ("settings", "other_calls"))
-    tags = {"kind": "cell", "mlflow.parentRunId": parent, **{key: cell.pop(key) for key in _TAGS}}
+def _log_cell(
+    store: "_Store",
+    parent: str,
+    child: str | None,
+    started: int,
+    cell: dict[str, Any],
+    timings: list[Row],
+    power: list[Row],
+) -> None:
+    settings, other_calls, rates = (json.loads(cell.pop(key) or "{}") for key in ("settings", "other_calls", "rates"))
+    tags = {"kind": "cell", "cell": cell["cell"], "mlflow.parentRunId": parent, **{key: cell.pop(key) for key in _TAGS}}
     words = [cell["model"], *(f"{key}={value}" for key, value in settings.items()), f"batch={cell['batch_size']}"]
     words += ["(random weights)"] * (cell["trained"] is False) + ["(invalid)"] * (tags["status"] == "invalid")
 
     numbers = {key: value for key, value in cell.items() if key not in _NUMERIC_PARAMS and type(value) in (int, float)}
     params = {key: value for key, value in cell.items() if key not in numbers}
-    metrics = _metrics(_flatten({**numbers, "other_calls": other_calls}), 0, started)
-    for timing in run.timings[run.timings["cell"] == cell["cell"]].itertuples():
-        metrics += _metrics({"repeat_seconds": timing.seconds}, timing.repeat, started)
-    for sample in run.power[run.power["cell"] == cell["cell"]].itertuples():
-        milliseconds = round(sample.seconds * 1000)
-        metrics += _metrics({"power_trace_watts": sample.watts}, milliseconds, started + milliseconds)
+    metrics = _metrics(_flatten({**numbers, "other_calls": other_calls, "rates": rates}), 0, started)
+    for timing in timings:
+        metrics += _metrics({"repeat_seconds": timing["seconds"]}, timing["repeat"], started)
+    for sample in power:
+        milliseconds = round(sample["seconds"] * 1000)
+        metrics += _metrics({"power_trace_watts": sample["watts"]}, milliseconds, started + milliseconds)
 
-    child = store.start(" ".join(words), tags, started)
+    child = child or store.start(" ".join(words), tags, started)
     store.log(child, {**params, "settings": settings}, metrics)
     store.client.set_terminated(child, "FAILED" if tags["status"] == "failed" else "FINISHED")
 
@@ -238,9 +309,8 @@ class _Store:
                 raise
             return self.client.get_experiment_by_name(name).experiment_id
 
-    def find(self, identity: str) -> str | None:
-        found = self.client.search_runs([self._experiment], f"tags.identity = '{identity}'", max_results=1)
-        return found[0].info.run_id if found else None
+    def search(self, condition: str) -> list[Any]:
+        return list(paged(partial(self.client.search_runs, [self._experiment], condition)))
 
     def start(self, name: str, tags: Mapping[str, Any], started: int) -> str:
         texts = {key: str(value) for key, value in _flatten(tags).items()}
@@ -273,7 +343,15 @@ def _sqlite_uri(database: Path) -> str:
 
 
 def _public(text: str) -> str:
-    """`text` without the user names and passwords of its URLs."""
+    """`text` without the tracking URI's secrets, wherever they stand, and without any URL's user and password."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    login, query = uri.partition("://")[2].rpartition("@")[0], uri.rpartition("@")[2].partition("?")[2]
+    text = text.replace(f"{login}@", "") if login else text
+    text = text.replace(f"?{query}", "") if query else text
+    # A library that can't parse a password quotes it in pieces.
+    secrets = [*re.split(r"[:/?#@]", login.partition(":")[2] or login), *re.findall(r"=([^&]+)", query)]
+    for secret in sorted({form for each in secrets for form in (each, unquote(each))}, key=len, reverse=True):
+        text = text.replace(secret, "***") if len(secret) > 3 else text
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 

@@ -3,17 +3,15 @@
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
 from harness.store.folder import RECORD_FILES, Run, is_run_id, read_run
-from harness.store.mlflow_sink import SUMMARY_TAG, existing_store, log_run
+from harness.store.mlflow_sink import SUMMARY_TAG, existing_store, log_run, paged
 
 _BASELINE_TAG = "baseline"
-_PAGE = 1000
 
 
 def fetch_run(run_id: str) -> Run:
@@ -27,7 +25,7 @@ def fetch_run(run_id: str) -> Run:
 def summaries(suite: str | None) -> list[dict[str, Any]]:
     with existing_store() as client:
         ids = [each.experiment_id for each in _experiments(client, suite)]
-        runs = _paged(partial(client.search_runs, ids, "tags.kind = 'run'")) if ids else ()
+        runs = paged(partial(client.search_runs, ids, "tags.kind = 'run'")) if ids else ()
         found = [(run.info.run_id, run.data.tags) for run in runs if f"{SUMMARY_TAG}.0" in run.data.tags]
     if not found:
         raise InputError(f"MLflow holds no run{f' of the suite {suite}' * bool(suite)}; check MLFLOW_TRACKING_URI")
@@ -66,11 +64,4 @@ def _whole_run(client: Any, run_id: str) -> Any:
 
 def _experiments(client: Any, suite: str | None) -> list[Any]:
     name = re.compile(rf"{re.escape(suite)}( \(\d+\))?" if suite else ".*")
-    return [each for each in _paged(client.search_experiments) if name.fullmatch(each.name)]
-
-
-def _paged(search: Callable[..., Any]) -> Iterator[Any]:
-    page = search(max_results=_PAGE)
-    yield from page
-    while page.token:
-        yield from (page := search(max_results=_PAGE, page_token=page.token))
+    return [each for each in paged(client.search_experiments) if name.fullmatch(each.name)]

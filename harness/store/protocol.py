@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.store.folder import Run
 
-_PLACES = ("name", "data", "test", "train", "release", "hub", "files")  # of the data, whose content is hashed
+DATA_PLACES = ("name", "data", "test", "train", "release", "hub", "files")  # of the data, whose content is hashed
 
 
 def protocol(run: Run) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def protocol(run: Run) -> dict[str, Any]:
     return {
         "data": info["task"]["data_hash"][:12],
         **{key: suite.get(key) for key in ("seed", "seeds")},
-        **{f"task.{key}": value for key, value in suite.get("task", {}).items() if key not in _PLACES},
+        **{f"task.{key}": value for key, value in suite.get("task", {}).items() if key not in DATA_PLACES},
         **{f"the scoring of {name}": text for name, text in signatures.items()},
         "the version of the reference workload": info.get("reference_version"),
     }

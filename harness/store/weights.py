@@ -9,10 +9,9 @@ from pathlib import Path
 from harness import registry
 from harness.errors import InputError
 from harness.store import hub
-from harness.store.checkpoint import TOKENIZER, WEIGHTS, Checkpoint, holds_checkpoint, read_checkpoint
+from harness.store.checkpoint import PROGRESS, TOKENIZER, WEIGHTS, Checkpoint, holds_checkpoint, read_checkpoint
 from harness.suite import HubFolder
 from harness.text import Codec
-from harness.train.job import PROGRESS
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 _FILE_SUFFIXES = (".pt", ".ckpt", ".bin", ".safetensors", ".json", ".yaml", ".yml")

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+import queue
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +13,47 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from rich.console import Console
-from rich.progress import Progress, TextColumn
 
-from harness.errors import InputError
-from harness.nn.device import choose_engine, default_device, device_name, keep_freed_memory
-from harness.store.checkpoint import CONFIG, Checkpoint, read_checkpoint, read_json, read_tensors, write_checkpoint
+from harness.errors import InputError, StoppedError
+from harness.execution.in_process import InProcess
+from harness.execution.shipping import code_for
+from harness.execution.station import Place, WorkerLostError
+from harness.store.atomic import write_bytes
+from harness.store.checkpoint import (
+    CONFIG,
+    PROGRESS,
+    Checkpoint,
+    read_checkpoint,
+    read_json,
+    read_tensors,
+    write_checkpoint,
+)
 from harness.suite import Recipe, Suite
 from harness.task import Task, TrainingSet
 from harness.text import Codec
-from harness.train.loop import StageRecord, Trainer
+from harness.train.display import Display
+from harness.train.progress import Progress, StageRecord
+from harness.train.team import Team
+from harness.train.worker import Material, Trained, TrainingWorker
 
-PROGRESS = "progress.safetensors"
 _SUMMARY_ROWS = 1000
 
 
-def train_suite(suite: Suite, out: Path, console: Console, mlflow: bool = True) -> None:
-    """Each model goes to a folder of its name under `out`. Finished ones are kept, and unfinished ones resumed."""
-    recipe = suite.train
+def train_suite(
+    suite: Suite, out: Path, console: Console, mlflow: bool = True, place: Place | None = None, workers: int = 1
+) -> None:
+    """Each model goes to a folder of its name under `out`. Finished ones are kept, and unfinished ones resumed.
+
+    `workers` train each model together. As many such teams as `place` has room for work side by side.
+    """
+    place, recipe = place or InProcess(), suite.train
     if recipe is None:
         raise InputError(f"suite {suite.name} has no `train` block; add one with a budget, as `positions`")
-    device = default_device()
-    keep_freed_memory()
-    choose_engine(recipe.engine, device)
+    for size in filter(None, [recipe.batch_size, *(each.batch_size for each in recipe.stages.values())]):
+        if size % workers:
+            raise InputError(f"suite {suite.name}: a training batch of {size} does not split among {workers} workers")
+    placed = suite.model_copy(update={"engine": recipe.engine, "workers": workers})
+    place.setups(placed)
     task = suite.make_task()
     if recipe.prompt_dropout and not task.conditional:
         raise InputError(f"suite {suite.name}: train.prompt_dropout needs a task with prompts")
@@ -42,34 +62,118 @@ def train_suite(suite: Suite, out: Path, console: Console, mlflow: bool = True) 
     with console.status("Preparing the training data"):
         data = task.training_set(codec)
     console.print(f"{len(data.targets):,} training rows; {data.truncated:,} texts were cut to fit")
-    fingerprints = {name: _fingerprint(each, recipe, data, suite.seed) for name, each in untrained.items()}
-    finished = {name for name in untrained if _is_finished(out / name, fingerprints[name])}
-    held_out = _held_out_targets(task, codec, data)
-    for name, checkpoint in untrained.items():
-        folder = out / name
-        if name in finished:
-            console.print(f"{name}: already trained, in {folder}")
-            continue
-        model = checkpoint.build(suite.seed)
-        trainer = Trainer(
-            model, task, data, held_out, recipe, suite.seed, device, folder / PROGRESS, fingerprints[name]
-        )
-        _share_first_stage(trainer, [(untrained[other], out / other) for other in sorted(finished)])
+    models = [
+        _Model(name, each, out / name, _fingerprint(each, recipe, data, suite.seed)) for name, each in untrained.items()
+    ]
+    missing = [each for each in models if not _is_finished(each.folder, each.fingerprint)]
+    for model in (each for each in models if each not in missing):
+        console.print(f"{model.name}: already trained, in {model.folder}")
+    if not missing:
+        return
+    count = workers * max(min(place.capacity(placed) // workers, len(missing)), 1)
+    setups = place.setups(placed.model_copy(update={"workers": count}))
+    code = code_for(suite, [each.method for each in untrained.values()])
+    with place.stations(TrainingWorker, setups, placed, code) as stations, Display(console, suite, mlflow) as display:
+        job = _Job(Material(task, data, _held_out_targets(task, codec, data), recipe), suite.seed, models, display)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / ".lock", timeout=0).acquire()
-        except Timeout:
-            raise InputError(f"{folder}: another process is training this model") from None
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror}; choose another --out") from None
-        with lock:
-            training = _train(trainer, suite, name, console, mlflow)
-            config = model.config.model_dump(mode="json")
-            write_checkpoint(folder, replace(checkpoint, config=config, tensors=model.state_dict(), training=training))
-            trainer.progress_file.unlink()
+            job.run(missing, [Team(stations[first : first + workers]) for first in range(0, count, workers)])
+        except WorkerLostError as error:
+            raise StoppedError(f"a worker was lost, as {error}") from None
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    name: str
+    untrained: Checkpoint
+    folder: Path
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class _Job:
+    material: Material
+    seed: int
+    models: list[_Model]
+    display: Display
+
+    def run(self, missing: list[_Model], teams: list[Team]) -> None:
+        waiting: queue.SimpleQueue[_Model] = queue.SimpleQueue()
+        for model in missing:
+            waiting.put(model)
+
+        def drive(team: Team) -> None:
+            with suppress(queue.Empty):
+                while True:
+                    self._train(waiting.get_nowait(), team)
+
+        if len(teams) == 1:
+            drive(teams[0])  # in this thread, where a signal lands
+            return
+        pool = ThreadPoolExecutor(len(teams))
+        drivers = [pool.submit(drive, team) for team in teams]
+        pool.shutdown(wait=False)
+        for finished in wait(drivers, return_when=FIRST_EXCEPTION).done:
+            finished.result()
+
+    def _train(self, model: _Model, team: Team) -> None:
+        folder = model.folder
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(folder / ".lock", timeout=0))
+            except Timeout:
+                raise InputError(f"{folder}: another process is training this model") from None
+            except OSError as error:
+                raise InputError(f"{folder}: {error.strerror}; choose another --out") from None
+            saved = (
+                (folder / PROGRESS).read_bytes() if (folder / PROGRESS).exists() else self._shared_first_stage(model)
+            )
+            team.call("begin", self.material, model.untrained, model.fingerprint, saved)
+            with self.display.following(model.name) as show:
+                while report := team.call("advance"):
+                    if report.progress:
+                        write_bytes(folder / PROGRESS, report.progress)
+                    show(report)
+            trained: Trained = team.first.call("result")
+            training = self._described(model, trained, team)
+            write_checkpoint(
+                folder, replace(model.untrained, config=trained.config, tensors=trained.tensors, training=training)
+            )
+            (folder / PROGRESS).unlink(missing_ok=True)
             (folder / ".lock").unlink()
-        finished.add(name)
-        console.print(f"{name}: {training['positions']:,} positions in {training['seconds']:.0f} s, saved in {folder}")
+        done = f"{training['positions']:,} positions in {training['seconds']:.0f} s"
+        self.display.console.print(f"{model.name}: {done}, saved in {folder}")
+
+    def _shared_first_stage(self, model: _Model) -> bytes | None:
+        """Progress with the stage of a finished model that has the same one. Training it again would give the same."""
+        identity = _first_identity(model.untrained)
+        for other in self.models if identity is not None else ():
+            if (other.folder / CONFIG).exists() and _first_identity(other.untrained) == identity:
+                donor, own = read_checkpoint(other.folder, other.untrained.method), model.untrained.build(self.seed)
+                stage = own.stages()[0]
+                stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
+                record = StageRecord(**(donor.training or {})["stages"][stage.name])
+                return Progress(own.state_dict(), {}, {stage.name: record}).to_bytes(model.fingerprint)
+        return None
+
+    def _described(self, model: _Model, trained: Trained, team: Team) -> dict[str, Any]:
+        stages = {name: asdict(record) for name, record in trained.stages.items()}
+        totals = ("positions", "flops", "seconds", "cpu_seconds")
+        return {key: sum(each[key] for each in stages.values()) for key in totals} | {
+            "stages": stages,
+            "task": self.material.task.name,
+            "recipe": self.material.recipe.model_dump(mode="json"),
+            "seed": self.seed,
+            "device": team.first.hardware["device"],
+            "workers": len(team.stations),
+            "data_hash": self.material.data.digest,
+            "fingerprint": model.fingerprint,
+        }
+
+
+def _first_identity(untrained: Checkpoint) -> Any:
+    with torch.device("meta"):
+        return untrained.build().stages()[0].identity
 
 
 def _untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
@@ -82,19 +186,6 @@ def _untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     with torch.device("meta"):
         checkpoint.build()
     return checkpoint
-
-
-def _share_first_stage(trainer: Trainer, finished: Iterable[tuple[Checkpoint, Path]]) -> None:
-    """Take over the stage from a finished model that has the same one. Training it again would give the same."""
-    stage = trainer.model.stages()[0]
-    for untrained, folder in finished if stage.identity is not None else ():
-        with torch.device("meta"):
-            if untrained.build().stages()[0].identity != stage.identity:
-                continue
-        donor = read_checkpoint(folder, untrained.method)
-        stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
-        trainer.records[stage.name] = StageRecord(**(donor.training or {})["stages"][stage.name])
-        return
 
 
 def _fingerprint(checkpoint: Checkpoint, recipe: Recipe, data: TrainingSet, seed: int) -> str:
@@ -124,44 +215,3 @@ def _held_out_targets(task: Task, codec: Codec, data: TrainingSet) -> torch.Tens
     return torch.from_numpy(
         codec.encode_targets(texts).tokens if texts else data.targets[:_SUMMARY_ROWS].astype(np.int64)
     )
-
-
-def _train(trainer: Trainer, suite: Suite, name: str, console: Console, mlflow: bool) -> dict[str, Any]:
-    recipe = trainer.recipe.model_dump(mode="json")
-    with ExitStack() as stack:
-        log = None
-        if mlflow:
-            from harness.store.mlflow_sink import TrainingLog
-
-            log = stack.enter_context(TrainingLog(suite.name, name, {**recipe, **suite.config_of(name)}))
-        columns = *Progress.get_default_columns()[1:], TextColumn("{task.fields[loss]}")
-        label = TextColumn("{task.description}", markup=False)
-        progress = stack.enter_context(Progress(label, *columns, console=console, auto_refresh=False, transient=True))
-        bar = progress.add_task(name, total=None, loss="")
-        shown_tenth = -1
-
-        def observe(stage: str, step: int, steps: int, figures: dict[str, float]) -> None:
-            nonlocal shown_tenth
-            text = ", ".join(f"{key} {value:.4g}" for key, value in figures.items() if key != "rate")
-            progress.update(bar, description=f"{name} {stage}", completed=step, total=steps, loss=text, refresh=True)
-            if step == steps or (not console.is_terminal and 10 * step // steps != shown_tenth):
-                shown_tenth = 10 * step // steps
-                console.print(f"{name} {stage}: step {step:,} of {steps:,}, {text}")
-            if log:
-                log.log(step, {f"{stage}/{key}": value for key, value in figures.items()})
-
-        stages = {stage: asdict(record) for stage, record in trainer.train(observe).items()}
-        if log:
-            console.print(f"Curves: {log.ui_command}", soft_wrap=True)
-    totals = {
-        key: sum(each[key] for each in stages.values()) for key in ("positions", "flops", "seconds", "cpu_seconds")
-    }
-    return totals | {
-        "stages": stages,
-        "task": trainer.task.name,
-        "recipe": recipe,
-        "seed": trainer.seed,
-        "device": device_name(trainer.device),
-        "data_hash": trainer.data.digest,
-        "fingerprint": trainer.fingerprint,
-    }

@@ -1,16 +1,16 @@
 """The loop that trains every stage of every method, and picks up where a killed run stopped."""
 
 import copy
-import json
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from harness.errors import InputError
 from harness.measure.flops import FlopCounter
@@ -18,27 +18,32 @@ from harness.method import Method, Stage
 from harness.nn import compiler
 from harness.nn.device import choose_engine, choose_precision
 from harness.nn.prompt import Prompt, drop_prompts
-from harness.store.checkpoint import read_tensors, write_tensors
 from harness.suite import Recipe, StageRecipe
 from harness.task import Task, TrainingSet
+from harness.train import parallel
 from harness.train.batches import Batches, token_shares
 from harness.train.optimizers import Optimizers
+from harness.train.progress import Progress, StageRecord
 
 LOG_EVERY_STEPS = 20
 SAVE_EVERY_SECONDS = 30.0
 _SAVING_SHARE = 0.02  # large models save less often, so that saving takes no more of their time than this
 
-Observer = Callable[[str, int, int, dict[str, float]], None]  # stage, steps done, its steps in all, figures
+
+class Report(NamedTuple):
+    stage: str
+    step: int  # those done
+    steps: int
+    figures: dict[str, float]
+    progress: bytes | None  # set when it is time to save
 
 
-@dataclass
-class StageRecord:
-    steps: int = 0
-    positions: int = 0
-    flops: int = 0
-    seconds: float = 0.0
-    cpu_seconds: float = 0.0
-    figures: dict[str, float] = field(default_factory=dict)
+class _StageLoss(nn.Module):
+    """DDP averages the gradients of the parameters of a module that is called."""
+
+    def __init__(self, module: nn.Module, loss: Callable[[Prompt, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.module, self.forward = module, loss
 
 
 class _Stopwatch:
@@ -69,13 +74,16 @@ class Trainer:
     recipe: Recipe
     seed: int
     device: torch.device
-    progress_file: Path
-    fingerprint: str  # of everything that decides the result; saved progress must match it
     records: dict[str, StageRecord] = field(default_factory=dict)
 
-    def train(self, observe: Observer) -> dict[str, StageRecord]:
+    def train(self, fingerprint: str, saved: bytes | None) -> Iterator[Report]:
+        """From `saved` progress on, if there is any. New progress is marked with the `fingerprint`."""
+        optimizer_state = {}
+        if saved:
+            progress = Progress.from_bytes(saved)
+            self.model.load_state_dict(progress.model)
+            self.records, optimizer_state = progress.records, progress.optimizer
         self.model.picker.unigram.copy_(token_shares(self.data, self.model.layout.vocab_size))
-        optimizer_state = self._resume()
         self.model.to(self.device)
         positions_left = self.recipe.positions
         stages = self.model.stages()
@@ -93,14 +101,13 @@ class Trainer:
                 )
                 if record.steps:
                     optimizers.restore(optimizer_state)
-                self._train_stage(index, stage, batches, optimizers, observe)
+                yield from self._train_stage(index, stage, batches, optimizers, fingerprint)
             positions_left -= record.positions
         self.model.eval()
-        return self.records
 
     def _train_stage(
-        self, index: int, stage: Stage, batches: Batches, optimizers: Optimizers, observe: Observer
-    ) -> None:
+        self, index: int, stage: Stage, batches: Batches, optimizers: Optimizers, fingerprint: str
+    ) -> Iterator[Report]:
         record = self.records[stage.name]
         self.model.eval()
         stage.module.train()
@@ -119,7 +126,7 @@ class Trainer:
             prompt, targets = batches.at(step, self.device)
             if self.recipe.prompt_dropout:
                 prompt = drop_prompts(prompt, self.recipe.prompt_dropout, self.model.layout)
-            loss = loss_of(prompt, targets)
+            loss = loss_of(prompt.rows(own := parallel.own_rows()), targets[own])
             loss.backward()
             optimizers.step(step)
             losses.append(loss.detach())
@@ -129,7 +136,7 @@ class Trainer:
             last = record.steps == optimizers.steps
             if record.steps % LOG_EVERY_STEPS and not last:
                 continue
-            record.figures = {"loss": float(torch.stack(losses).mean())}
+            record.figures = {"loss": float(parallel.averaged(torch.stack(losses).mean()))}
             losses.clear()
             if not math.isfinite(record.figures["loss"]):
                 raise InputError(f"the {stage.name} loss diverged by step {record.steps}; lower train.learning_rate")
@@ -138,16 +145,22 @@ class Trainer:
                     with torch.no_grad():
                         stage.module.eval()
                         record.figures |= stage.summary(self.held_out.to(self.device))
-                if (now := time.perf_counter()) > save_at or last:
-                    self._save(optimizers)
+                now, saved = time.perf_counter(), None
+                if (now > save_at or last) and not parallel.own_rows().start:
+                    saved = Progress(self.model.state_dict(), optimizers.state(), self.records).to_bytes(fingerprint)
+                figures = record.figures | {"rate": optimizers.rate(step)}
+                yield Report(stage.name, record.steps, optimizers.steps, figures, saved)
+                if saved:
                     save_at = now + max(SAVE_EVERY_SECONDS, (time.perf_counter() - now) / _SAVING_SHARE)
-                observe(stage.name, record.steps, optimizers.steps, record.figures | {"rate": optimizers.rate(step)})
         for parameter in frozen:
             parameter.requires_grad_(True)
 
     def _loss_function(self, stage: Stage) -> Callable[[Prompt, Tensor], Tensor]:
         tuned = choose_engine(self.recipe.engine, self.device) == "tuned"
         loss = torch.compile(stage.loss) if tuned else stage.loss
+        if parallel.count() > 1:  # a method keeps its own buffers equal, with `harness.train.parallel`
+            wrapped = _StageLoss(stage.module, loss)
+            loss = DistributedDataParallel(wrapped, broadcast_buffers=False, find_unused_parameters=True)
         reduced = choose_precision(self.recipe.precision, self.device) == "bfloat16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled=reduced)(loss)
 
@@ -165,22 +178,3 @@ class Trainer:
             return known[prompt.tokens.shape]
 
         return flops
-
-    def _save(self, optimizers: Optimizers) -> None:
-        parts = {"model": self.model.state_dict(), "optimizer": optimizers.state()}
-        tensors = {f"{part}/{name}": tensor for part, own in parts.items() for name, tensor in own.items()}
-        records = json.dumps({name: asdict(record) for name, record in self.records.items()})
-        write_tensors(self.progress_file, tensors, {"fingerprint": self.fingerprint, "records": records})
-
-    def _resume(self) -> dict[str, Tensor]:
-        """Restore the model and records from saved progress, if there is any, and return the optimizer's state."""
-        if not self.progress_file.exists():
-            return {}
-        tensors, metadata = read_tensors(self.progress_file)
-        parts: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}}
-        for key, tensor in tensors.items():
-            part, _, name = key.partition("/")
-            parts[part][name] = tensor
-        self.model.load_state_dict(parts["model"])
-        self.records = {name: StageRecord(**each) for name, each in json.loads(metadata["records"]).items()}
-        return parts["optimizer"]

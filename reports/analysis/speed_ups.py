@@ -17,14 +17,17 @@ _MOST_RIVALS = 12
 
 
 def time_ratio(cell: Cell, rival: Cell) -> Score:
-    """How many times as fast `cell` is. The interval is from the ratios within each round, where drift cancels."""
+    """How many times as fast `cell` is. The interval is from the ratios within each round, where drift cancels.
+
+    Cells of different heats shared no rounds, and nothing shows how far the machine drifted between them.
+    """
     if any(cell[key] != rival[key] for key in ("task", "batch_size", "samples", "engine", "precision", "device")):
         raise ValueError("the cells were not measured under the same conditions")
     ratio = rival["seconds"] / cell["seconds"]
     rounds = median_interval(
         [rival.timings[at] / seconds for at, seconds in cell.timings.items() if at in rival.timings]
     )
-    if rounds.low is None or rounds.high is None:
+    if rounds.low is None or rounds.high is None or cell["heat"] != rival["heat"]:
         return Score(ratio)
     return Score(ratio, min(rounds.low, ratio), max(rounds.high, ratio))
 

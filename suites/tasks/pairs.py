@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from harness.errors import InputError
 from harness.files import has_split_accents
 from harness.metrics.score import Score
 from harness.store.hub import load_tokenizer
 from harness.task import Example, Split
+from harness.text import LONGEST
 from suites.tasks.release import HubRelease, Release, read_release, token_ids
 from suites.tasks.sources import Columns, Row
 from suites.tasks.text_task import TextTask
@@ -26,7 +27,7 @@ class Pairs(TextTask):
     source: str
     target: str
     release: Release | None = None
-    prompt_length: PositiveInt
+    prompt_length: int = Field(ge=1, le=LONGEST)
     scores: tuple[Literal["bleu", "chrf", "rouge"], ...] = Field(default=("bleu", "chrf"), min_length=1)
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from harness.errors import InputError
 from harness.metrics.score import Score
@@ -25,7 +25,7 @@ FEWEST_CLUES = {6: 8, 9: 17}  # no puzzle with fewer has one solution
 class Sudoku(Task):
     size: Literal[6, 9] = 9
     clues: int = 30
-    train_puzzles: PositiveInt = 48_000
+    train_puzzles: int = Field(default=48_000, ge=1, le=10_000_000)
     seed: int = 0
     train: str | None = None
     test: str | None = None

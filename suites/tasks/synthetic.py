@@ -14,22 +14,21 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from harness.errors import InputError
 from harness.metrics.score import Score
 from harness.task import Example, Split, Task, TrainingSet
-from harness.text import Codec, Layout
+from harness.text import LONGEST, Codec, Layout
 from harness.train.corpus import tokenized
 from suites.tasks.vocabulary import BPE_SPECIALS
 
 _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"  # as a byte-level BPE spells it
 _FIRST_WORD = len(BPE_SPECIALS) + 256
 _DEFAULT_EXAMPLES = 1024
-_LONGEST = 65_536
 
 Quantiles = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]  # evenly spaced, from the least to the most
 
 
 class Synthetic(Task):
     vocab_size: int = Field(gt=_FIRST_WORD, le=1_000_000)
-    length: int = Field(ge=3, le=_LONGEST)
-    prompt_length: int = Field(0, ge=0, le=_LONGEST)
+    length: int = Field(ge=3, le=LONGEST)
+    prompt_length: int = Field(0, ge=0, le=LONGEST)
     prompt_tokens: Quantiles | None = None  # by default, every prompt is full
     target_tokens: Quantiles | None = None  # where AR stops; by default, at `length`
     seed: NonNegativeInt = 0

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from harness.errors import InputError
 from harness.store.hub import load_tokenizer
 from harness.task import Split, Task, TrainingSet
-from harness.text import Codec, Layout
+from harness.text import LONGEST, Codec, Layout
 from harness.train.corpus import Pair, tokenized
 from suites.tasks.sources import Columns, FileSource, Hub, HubSource, Row, Source, SplitNames, find_file
 from suites.tasks.vocabulary import Vocabulary, learned_tokenizer
@@ -66,7 +66,7 @@ class TextTask(Task):
     held_out: int = Field(default=1000, ge=2)
     tokenizer: Vocabulary
     prompt_length: int
-    length: int = Field(ge=3)
+    length: int = Field(ge=3, le=LONGEST)
 
     @model_validator(mode="after")
     def _check_files(self) -> Self:

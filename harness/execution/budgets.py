@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.errors import InputError
+from harness.execution.plan import MOST_CELLS, Plan, Trial, check_settings, on_validation, with_cells
 from harness.method import Settings
 from harness.questions import Budgets
-from harness.run.plan import MOST_CELLS, Plan, Trial, check_settings, on_validation, with_cells
 from harness.store.folder import Row, merit, per_sample
 
 Measure = Callable[[Plan], list[Row]]  # a row of results for each cell

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from harness.run.plan import MOST_CELLS, describe_cell, make_plan, weights_of
+from harness.execution.plan import MOST_CELLS, describe_cell, make_plan, weights_of
 from harness.store.weights import on_hub
 from harness.suite import RANDOM, Suite
 

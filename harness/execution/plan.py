@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError
+from harness.execution.pipeline import Request
+from harness.execution.station import Shared
 from harness.method import Settings
-from harness.nn.device import default_device
 from harness.questions import Budgets
-from harness.run.pipeline import Request
 from harness.store.checkpoint import Checkpoint
 from harness.store.weights import open_checkpoint
 from harness.suite import RANDOM, HubFolder, Suite
@@ -20,10 +20,11 @@ from harness.task import Example, Task
 from harness.text import Codec
 
 MOST_CELLS = 1000
+MOST_OUTPUTS = 10_000_000  # of all cells together
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Entrant(Shared):
     """A model of the suite, opened."""
 
     checkpoint: Checkpoint
@@ -49,17 +50,18 @@ class Cell:
     number: int
     model: str
     settings: dict[str, Any]  # those that differ from the method's defaults
-    request: Request
+    batch_size: int
+    inputs: range  # of its model's workload; a shard has some of the cell's, from the start of a batch
 
     @property
     def label(self) -> str:
-        return describe_cell(self.model, self.settings, self.request.batch_size)
+        return describe_cell(self.model, self.settings, self.batch_size)
 
     @property
     def keys(self) -> dict[str, Any]:
         """The columns that name this cell in every table."""
         settings = json.dumps(self.settings, sort_keys=True)
-        return {"cell": self.number, "model": self.model, "settings": settings, "batch_size": self.request.batch_size}
+        return {"cell": self.number, "model": self.model, "settings": settings, "batch_size": self.batch_size}
 
 
 def describe_cell(model: str, settings: dict[str, Any], batch_size: int) -> str:
@@ -67,9 +69,19 @@ def describe_cell(model: str, settings: dict[str, Any], batch_size: int) -> str:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Shared):
     task: Task
     examples: list[Example]
+    seed: int
+    seeds: int
+
+    def examples_of(self, cell: Cell) -> list[Example]:
+        return self.examples[cell.inputs.start : cell.inputs.stop]
+
+    def request(self, cell: Cell, entrant: Entrant) -> Request:
+        examples, first_batch = self.examples_of(cell), cell.inputs.start // cell.batch_size
+        inputs, stops = [example.input for example in examples], _stop_lengths(entrant, examples)
+        return Request(inputs, cell.batch_size, self.seed, self.task.similarity, stops, self.seeds, first_batch)
 
 
 @dataclass(frozen=True)
@@ -81,9 +93,6 @@ class Plan:
     workloads: dict[str, Workload]  # by model: the task and examples above, unless it has its own
     trials: list[Trial]  # one for each cell
     cells: list[Cell]
-
-    def examples_of(self, cell: Cell) -> list[Example]:
-        return self.workloads[cell.model].examples[: len(cell.request.inputs)]
 
 
 def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None = None) -> Plan:
@@ -98,6 +107,8 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
     batch_sizes = list(dict.fromkeys(suite.batch_sizes))
     if (count := len(batch_sizes) * sum(map(len, grids.values()))) > MOST_CELLS:
         raise InputError(f"suite {suite.name} has {count:,} cells, and a run takes {MOST_CELLS:,} at most; split it")
+    if suite.samples and not suite.batches:  # before the inputs are made, which can take minutes
+        _check_outputs(suite, count * suite.samples)
     shared = _workload(suite, task)
     workloads = {name: shared if own is task else _workload(suite, own) for name, own in tasks.items()}
     if any(entrant.trained for entrant in entrants.values()):
@@ -113,21 +124,22 @@ def with_cells(plan: Plan, trials: list[Trial]) -> Plan:
     """With a cell for each distinct trial, ordered by batch size and then by model, as the suite orders those."""
     suite, models = plan.suite, list(plan.entrants)
     trials = sorted(dict.fromkeys(trials), key=lambda t: (suite.batch_sizes.index(t.batch_size), models.index(t.model)))
-    used = {trial.model for trial in trials}
-    requests = {name: _request(suite, plan.entrants[name], plan.workloads[name]) for name in used}
     cells = []
     for number, trial in enumerate(trials):
-        request, kept = requests[trial.model], slice(suite.batches and suite.batches * trial.batch_size)
-        stops = None if request.stop_lengths is None else request.stop_lengths[kept]
-        request = replace(request, inputs=request.inputs[kept], batch_size=trial.batch_size, stop_lengths=stops)
-        cells.append(Cell(number, trial.model, trial.settings.model_dump(mode="json", exclude_defaults=True), request))
+        inputs = range(len(plan.workloads[trial.model].examples))[: suite.batches and suite.batches * trial.batch_size]
+        settings = trial.settings.model_dump(mode="json", exclude_defaults=True)
+        cells.append(Cell(number, trial.model, settings, trial.batch_size, inputs))
+    _check_outputs(suite, sum(len(cell.inputs) for cell in cells))
     return replace(plan, trials=trials, cells=cells)
+
+
+def _check_outputs(suite: Suite, inputs: int) -> None:
+    if (count := inputs * suite.seeds) > MOST_OUTPUTS:
+        raise InputError(f"suite {suite.name} asks for {count:,} outputs, and a run takes {MOST_OUTPUTS:,}; split it")
 
 
 def on_validation(plan: Plan, budgets: Budgets) -> Plan:
     """The plan, without cells, on which settings are chosen. Counts need one pass, and times a few."""
-    if budgets.joules and default_device().type != "cuda":
-        raise InputError(f"suite {plan.suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
     samples = max(min(budgets.samples, len(plan.examples)), *plan.suite.batch_sizes)
     repeats = min(plan.suite.repeats, 3) if budgets.seconds else 1
     update = {"split": "validation", "samples": samples, "repeats": repeats, "seeds": 1, "ceiling": False}
@@ -198,12 +210,7 @@ def _workload(suite: Suite, task: Task) -> Workload:
             f"batch size {largest} is more than the {len(examples)} samples, so no batch would have that size; "
             f"give --batch-size {len(examples)} or more samples"
         )
-    return Workload(task, examples)
-
-
-def _request(suite: Suite, entrant: Entrant, workload: Workload) -> Request:
-    inputs, stops = [example.input for example in workload.examples], _stop_lengths(entrant, workload.examples)
-    return Request(inputs, suite.batch_sizes[0], suite.seed, workload.task.similarity, stops, suite.seeds)
+    return Workload(task, examples, suite.seed, suite.seeds)
 
 
 def _stop_lengths(entrant: Entrant, examples: list[Example]) -> np.ndarray | None:

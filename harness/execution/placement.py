@@ -1,21 +1,16 @@
-"""Which device, and on a CPU which cores, each worker gets."""
+"""Which of this machine's devices, and on a CPU which cores, each worker gets."""
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from harness.errors import InputError
+from harness.execution.worker import Setup
 from harness.nn.device import choose_engine, default_device
-from harness.run.worker import Setup, Worker
 from harness.suite import Suite
-
-Call = Callable[..., Any]  # call(method_name, *arguments) on one worker; it returns when the worker has finished
 
 
 def worker_setups(suite: Suite, local: bool) -> list[Setup]:
@@ -35,18 +30,16 @@ def worker_setups(suite: Suite, local: bool) -> list[Setup]:
     if count > most:
         raise InputError(f"suite {suite.name} asks for {count} workers, but this machine has {most} {unit} to give")
     pinned = not local and hasattr(os, "sched_getaffinity")
-    shares = [each.tolist() for each in np.array_split(_cores(), count)] if pinned else [None] * count
+    shares = [each.tolist() for each in np.array_split(cores(), count)] if pinned else [None] * count
     each_threads = max(threads // count, 1)
-    return [Setup(device.type, suite.engine, suite.precision, suite.seed, each_threads, cores) for cores in shares]
+    return [Setup(device.type, suite.engine, suite.precision, suite.seed, each_threads, own) for own in shares]
 
 
-@contextmanager
-def in_process(setups: list[Setup], accelerator: str | None) -> Iterator[list[Call]]:
-    worker = Worker(setups[0])
-    yield [lambda method, *arguments: getattr(worker, method)(*arguments)]
+def capacity() -> int:
+    return torch.cuda.device_count() or torch.get_num_threads()
 
 
-def _cores() -> list[int]:
+def cores() -> list[int]:
     """Ordered so that the hardware threads of one core stand together, and go to the same worker."""
 
     def first_sibling(cpu: int) -> int:

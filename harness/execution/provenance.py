@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
+from harness.execution.plan import Entrant, Plan
 from harness.gate.checkout import git
 from harness.measure import reference
-from harness.run.plan import Entrant, Plan
 from harness.store.folder import TRICKS
 
 _PACKAGES = ("ncm-bench", "ray", "mlflow", "transformers", "tokenizers", "sacrebleu", "rouge-score", "numpy", "triton")
@@ -79,7 +79,7 @@ def _notes(plan: Plan) -> list[str]:
     notes = []
     if plan.suite.samples and len(plan.examples) < plan.suite.samples:
         notes.append(f"{plan.suite.samples:,} samples were asked for, but the data has only {len(plan.examples):,}.")
-    if plan.suite.on_cpu and not torch.cuda.is_available():
+    if plan.suite.on_cpu:
         notes.append("There is no GPU, so the suite's `on_cpu` keys applied: it is smaller than it would be on one.")
     if plan.suite.budgets and plan.suite.split == "validation":
         notes.append("The budgets' settings were chosen on the inputs that they are reported on.")

@@ -3,6 +3,7 @@
 import gc
 import operator
 import os
+import socket
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,17 +13,28 @@ from typing import Any
 
 import torch
 
+from harness.execution.pipeline import Outputs, Pipeline, Request
+from harness.execution.plan import Cell, Entrant, Workload
 from harness.measure.audit import Cost, audit
 from harness.measure.ceiling import flops_per_second
 from harness.measure.nvml import Energy, Watch, open_meter
 from harness.measure.profile import Profile, profile
 from harness.measure.reference import Reference
 from harness.method import Method
-from harness.nn.device import choose_engine, choose_precision, device_name, keep_freed_memory, synchronize
+from harness.metrics.intervals import pooled
+from harness.metrics.score import Score
+from harness.nn import compiler
+from harness.nn.device import (
+    choose_engine,
+    choose_precision,
+    default_device,
+    device_name,
+    keep_freed_memory,
+    synchronize,
+)
 from harness.nn.engine import Engine, without_graphs
-from harness.run.pipeline import Outputs, Pipeline, Request
-from harness.run.plan import Cell, Entrant
-from harness.text import Codec
+
+CONDITIONS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,14 @@ class Setup:
     threads: int
     cores: list[int] | None = None  # to pin the process to
 
+    def apply(self) -> torch.device:
+        """Sets up this process, and returns its device: the CPU if it was given a GPU that torch does not see."""
+        if self.cores:
+            os.sched_setaffinity(0, self.cores)
+        torch.set_num_threads(self.threads)
+        keep_freed_memory()
+        return default_device() if self.device == "cuda" else torch.device("cpu")
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -41,6 +61,7 @@ class Preparation:
     compile_seconds: float | None
     peak_memory_bytes: int | None
     problems: list[str]
+    tallies: dict[str, tuple[int, int]]  # hits and tries, by the name of a rate
 
 
 @dataclass(frozen=True)
@@ -50,24 +71,28 @@ class Timing:
     outputs: Outputs
 
 
+def score(workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
+    examples = workload.examples_of(cell)
+    seeds = [slice(start, start + len(examples)) for start in range(0, len(outputs.texts), len(examples))]
+    by_seed = [workload.task.score(examples, outputs.texts[rows], outputs.ids[rows]) for rows in seeds]
+    return {name: pooled([scores[name] for scores in by_seed]) for name in by_seed[0]}
+
+
 class Worker:
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.device = setup, torch.device(setup.device)
-        if setup.cores:
-            os.sched_setaffinity(0, setup.cores)
-        torch.set_num_threads(setup.threads)
-        keep_freed_memory()
+        self.setup, self.device = setup, setup.apply()
         self.engine_name = choose_engine(setup.engine, self.device)
         self.precision = choose_precision(setup.precision, self.device)
         self.uuid = str(torch.cuda.get_device_properties(self.device).uuid) if self.device.type == "cuda" else None
         self.meter = open_meter(self.uuid) if self.uuid else None
         self.reference = Reference(self.device, getattr(torch, self.precision)).seconds
-        self._models: dict[str, tuple[Method, Engine, Codec]] = {}
+        self._models: dict[str, tuple[Method, Engine, Entrant, Workload]] = {}
         self._jobs: dict[int, tuple[Pipeline, Engine, Request]] = {}
 
     def describe(self) -> dict[str, Any]:
         return {
             "device": device_name(self.device),
+            "node": socket.gethostname(),
             "threads": torch.get_num_threads(),
             "cores": self.setup.cores,
             "uuid": self.uuid,
@@ -76,31 +101,37 @@ class Worker:
             "nvml": self.meter.describe() if self.meter else None,
         }
 
-    def load(self, name: str, entrant: Entrant) -> None:
+    def load(self, name: str, entrant: Entrant, workload: Workload) -> bool:
         model = entrant.checkpoint.build(self.setup.seed)
-        self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), entrant.codec
+        self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), entrant, workload
+        return True
 
     def prepare(self, cell: Cell) -> Preparation:
         """Count, check and warm up, on the very batches that will be timed."""
-        model, engine, codec = self._models[cell.model]
-        pipeline = Pipeline(model, codec, model.settings_type.parse(cell.settings, cell.label), self.device)
-        self._jobs[cell.number] = pipeline, engine, cell.request
-        before = engine.build_seconds
-        self._reseed()
+        model, engine, entrant, workload = self._models[cell.model]
+        pipeline = Pipeline(model, entrant.codec, model.settings_type.parse(cell.settings, cell.label), self.device)
+        request, before = workload.request(cell, entrant), engine.build_seconds
+        self._jobs[cell.number] = pipeline, engine, request
         checked: list[Outputs] = []
-        cost, problems = audit(engine, lambda: checked.append(pipeline.run(cell.request))), []
-        peak_memory = self._peak_memory(pipeline, engine, cell.request)
+        tallies: dict[str, tuple[int, int]] = {}
+
+        def tally(name: str, hits: torch.Tensor, tries: torch.Tensor) -> None:
+            so_far = tallies.get(name, (0, 0))
+            tallies[name] = so_far[0] + int(hits), so_far[1] + int(tries)
+
+        cost, problems = audit(engine, lambda: checked.append(pipeline.run(request, tally=tally))), []
+        peak_memory = self._peak_memory(pipeline, engine, request)
         if engine.tuned:  # captures the graphs
-            self._reseed()
             same = list(map(operator.eq, self._run(cell.number).ids, checked[0].ids))
             if self.device.type == "cuda" and 2 * sum(same) < len(same):  # rounding may tip a few
                 problems.append("replayed graphs give other outputs than the code that was checked")
-        return Preparation(cost, engine.build_seconds - before if engine.tuned else None, peak_memory, problems)
+        return Preparation(
+            cost, engine.build_seconds - before if engine.tuned else None, peak_memory, problems, tallies
+        )
 
     def time(self, cell: int) -> Timing:
         engine = self._jobs[cell][1]
         builds = engine.builds
-        self._reseed()
         gc.freeze()  # or a collection of everything loaded so far would land on whichever cell was running
         try:
             with self.meter.watch() if self.meter else nullcontext(Watch()) as watch:
@@ -129,6 +160,13 @@ class Worker:
         """For GPU work between timings: in another process it would count as sharing the GPU."""
         return function(*arguments)
 
+    def score(self, workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
+        return score(workload, cell, outputs)
+
+    def check(self) -> None:
+        """Raises if an earlier error has left the device unusable."""
+        synchronize(self.device)
+
     def ceiling(self) -> float:
         return flops_per_second(self.device, getattr(torch, self.precision))
 
@@ -137,8 +175,12 @@ class Worker:
 
     def release(self) -> None:
         """Drop the models, with their graphs."""
+        if not self._models:
+            return
         self._models.clear()
         self._jobs.clear()
+        if self.engine_name == "tuned":
+            compiler.forget_if_crowded()
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -150,10 +192,6 @@ class Worker:
         outputs = pipeline.run(request)
         synchronize(self.device)
         return outputs
-
-    def _reseed(self) -> None:
-        """For a method that draws from torch's global generator and not from its batch's."""
-        torch.manual_seed(self.setup.seed)
 
     def _peak_memory(self, pipeline: Pipeline, engine: Engine, request: Request) -> int | None:
         """The model's own tensors, plus the most that a batch of the longest inputs allocates."""

@@ -13,6 +13,8 @@ from harness.metrics.mbr import select
 from harness.nn.prompt import Prompt, bucket_filled, bucket_width, make_prompt
 from harness.text import Codec
 
+_SEED_STRIDE = 0x9E3779B1  # keeps the batches of neighbouring seeds far apart in the 32 bits that a generator takes
+
 
 @dataclass(frozen=True)
 class Request:
@@ -22,6 +24,7 @@ class Request:
     similarity: str | None = None  # what MBR selects by
     stop_lengths: np.ndarray | None = None  # for random weights, whose EOS means nothing
     seeds: int = 1  # all inputs are run under `seed`, then under the next seed, and so on
+    first_batch: int = 0  # the number, in the whole job, of the batch that `inputs` start with
 
 
 @dataclass
@@ -39,17 +42,29 @@ class Pipeline:
     device: torch.device
 
     @torch.inference_mode()
-    def run(self, request: Request, trace: Callable[[Tensor], None] | None = None) -> Outputs:
-        """A batch's text is made after the next batch is launched, so a GPU need not wait for the host."""
+    def run(
+        self,
+        request: Request,
+        trace: Callable[[Tensor], None] | None = None,
+        tally: Callable[[str, Tensor, Tensor], None] | None = None,
+    ) -> Outputs:
+        """A batch's text is made after the next batch is launched, so a GPU need not wait for the host.
+
+        Each batch has a seed of its own, so its outputs are the same whichever worker makes them.
+        """
         outputs = Outputs()
         random, previous = torch.Generator(self.device), None
+        generators = [random, torch.default_generator]  # the others are for a method that ignores its batch's
+        if self.device.type == "cuda":
+            generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
         for offset, start in product(range(request.seeds), range(0, len(request.inputs), request.batch_size)):
-            if not start:
-                random.manual_seed(request.seed + offset)
+            number = request.first_batch + start // request.batch_size
+            for generator in generators:
+                generator.manual_seed((request.seed + offset + number * _SEED_STRIDE) % 2**32)
             rows = slice(start, start + request.batch_size)
             prompt = self._prompt(request.inputs[rows], outputs)
             stops = None if request.stop_lengths is None else self._to_device(request.stop_lengths[rows])
-            current = self._to_host(self.model.sample(Batch(prompt, random, stops, trace), self.settings))
+            current = self._to_host(self.model.sample(Batch(prompt, random, stops, trace, tally), self.settings))
             if previous:
                 self._finish(previous(), request, outputs)
             previous = current

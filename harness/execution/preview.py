@@ -8,10 +8,10 @@ from typing import Any
 
 from harness import registry
 from harness.errors import InputError
+from harness.execution.pipeline import Outputs, Pipeline, Request
+from harness.execution.plan import open_entrant, resolve_settings
 from harness.method import UNDECIDED, Settings
 from harness.nn.device import default_device
-from harness.run.pipeline import Outputs, Pipeline, Request
-from harness.run.plan import open_entrant, resolve_settings
 from harness.store.checkpoint import Checkpoint
 from harness.store.weights import open_checkpoint
 from harness.suite import HubFolder

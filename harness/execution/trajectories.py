@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.run.plan import Plan
-from harness.run.preview import Tracer
+from harness.execution.plan import Plan
+from harness.execution.preview import Tracer
 from harness.store.folder import Row, merit
 
 _MOST_MODELS, _MOST_STEPS = 6, 6
@@ -22,10 +22,11 @@ def trajectories(plan: Plan, results: list[Row]) -> list[dict[str, Any]]:
             best.setdefault(row["model"], row["cell"])
     found = []
     for number in sorted(best.values())[:_MOST_MODELS]:
-        trial, request = plan.trials[number], plan.cells[number].request
+        trial, first = plan.trials[number], replace(plan.cells[number], batch_size=1, inputs=range(1))
+        request = plan.workloads[trial.model].request(first, plan.entrants[trial.model])
         with suppress(Exception):  # an illustration is not worth losing a run's measurements for
             tracer = Tracer(plan.entrants[trial.model].checkpoint, trial.settings, request.seed)
-            steps, _ = tracer.run(replace(request, inputs=request.inputs[:1], batch_size=1, seeds=1), True)
+            steps, _ = tracer.run(replace(request, seeds=1), True)
             shown = np.unique(np.linspace(1, len(steps), min(len(steps), _MOST_STEPS)).round().astype(int)).tolist()
             found += [{"cell": number, "steps": {str(step): steps[step - 1] for step in shown}}] * bool(steps)
     return found

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import torch
 
+from harness.execution.provenance import versions
 from harness.files import cache_folder
 from harness.measure.nvml import open_meter
 from harness.nn.device import choose_precision, default_device, device_name, has_compiler
-from harness.run.provenance import versions
 
 
 def findings() -> Iterator[tuple[str, str]]:

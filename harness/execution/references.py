@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from harness.execution.plan import Plan
+from harness.execution.provenance import config_differences
 from harness.questions import Choice, Claims
-from harness.run.plan import Plan
-from harness.run.provenance import config_differences
 
 _FULL_TRAINING = 0.98  # budgets are rounded to whole steps
 

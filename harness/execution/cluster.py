@@ -1,0 +1,56 @@
+"""What a Ray cluster can give a suite, worked out from its nodes' resources."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from harness.errors import InputError
+from harness.execution.worker import Setup
+from harness.suite import Suite
+
+ACCELERATOR = "accelerator_type:"
+_MOST_THREADS_BESIDE_A_GPU = 8
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: list[dict[str, float]]  # the resources of each
+    free: dict[str, float]  # summed over all nodes
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(node.get("GPU") for node in self.nodes)
+
+    def capacity(self, accelerator: str | None) -> int:
+        unit = "GPU" if self.has_gpu else "CPU"
+        return int(min(sum(node[unit] for node in self._fitting(accelerator)), self.free.get(unit, 0)))
+
+    def setups(self, suite: Suite) -> list[Setup]:
+        """By default a worker for each free GPU. Without GPUs, one for each node."""
+        fitting, most = self._fitting(suite.accelerator), self.capacity(suite.accelerator)
+        count = suite.workers or (most if self.has_gpu else min(len(fitting), most))
+        if not 0 < count <= most:
+            wanted = f"{count or 'any'} {suite.accelerator or ('GPU' if self.has_gpu else 'CPU')} workers"
+            fix = "--set workers=N for fewer" if fitting else "--set accelerator=null to run on what it has"
+            raise InputError(f"suite {suite.name} asks for {wanted}, but the cluster has {self}; add {fix}")
+        if self.has_gpu:
+            threads = min(_MOST_THREADS_BESIDE_A_GPU, *(int(node["CPU"] // node["GPU"]) for node in fitting))
+        else:
+            sizes = range(1, int(max(node["CPU"] for node in fitting)) + 1)
+            threads = max(size for size in sizes if sum(node["CPU"] // size for node in fitting) >= count)
+        threads = max(min(threads, int(self.free.get("CPU", 0)) // count), 1)
+        return [Setup("cuda" if self.has_gpu else "cpu", suite.engine, suite.precision, suite.seed, threads)] * count
+
+    def __str__(self) -> str:
+        kinds = Counter(map(_described, self.nodes))
+        nodes = ", ".join(f"{count} node{'s' * (count > 1)} with {kind}" for kind, count in kinds.items())
+        return f"{nodes} (free now: {self.free.get('GPU', 0):g} GPUs, {self.free.get('CPU', 0):g} CPUs)"
+
+    def _fitting(self, accelerator: str | None) -> list[dict[str, float]]:
+        needs = ["CPU", *["GPU"] * self.has_gpu, *([ACCELERATOR + accelerator.upper()] if accelerator else [])]
+        return [node for node in self.nodes if all(node.get(each) for each in needs)]
+
+
+def _described(node: dict[str, float]) -> str:
+    kind = next((key.removeprefix(ACCELERATOR) for key in node if key.startswith(ACCELERATOR)), "GPU")
+    cpus = f"{node.get('CPU', 0):g} CPUs"
+    return f"{node['GPU']:g} {kind} and {cpus}" if node.get("GPU") else cpus

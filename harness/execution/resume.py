@@ -1,0 +1,50 @@
+"""Whether a stopped run is the one that is asked for again, and the cells that it had settled on."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.execution.plan import Plan, Trial, with_cells
+from harness.execution.worker import CONDITIONS
+from harness.store.protocol import DATA_PLACES
+
+_FREE_TO_CHANGE = ("description", "workers", "time_limit", "thresholds", "only", "models", "task")
+
+
+def check_same(before: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
+    """Both are a run's `info`. Files may move, since their contents are hashed."""
+    before, now = _terms(before), _terms(json.loads(json.dumps(now)))
+    if changed := [name for name in now | before if before.get(name) != now.get(name)]:
+        raise InputError(
+            f"{folder} cannot be resumed, because this has changed since it began: {', '.join(changed[:6])}. "
+            "Give the same suite and options, or start a new run in another --out."
+        )
+
+
+def cells_to_keep(plan: Plan) -> list[dict[str, Any]]:
+    return [{"model": cell.model, "settings": cell.settings, "batch_size": cell.batch_size} for cell in plan.cells]
+
+
+def with_kept_cells(plan: Plan, cells: list[dict[str, Any]]) -> Plan:
+    """Budgets choose by measured times, so choosing again might give other cells."""
+
+    def trial(model: str, settings: dict[str, Any], batch_size: int) -> Trial:
+        return Trial(
+            model, plan.entrants[model].checkpoint.method_type.settings_type.parse(settings, model), batch_size
+        )
+
+    return with_cells(plan, [trial(**each) for each in cells])
+
+
+def _terms(info: dict[str, Any]) -> dict[str, Any]:
+    suite = info["suite"]
+    terms = {f"the suite's {key}": value for key, value in suite.items() if key not in _FREE_TO_CHANGE}
+    terms |= {f"task.{key}": value for key, value in suite["task"].items() if key not in (*DATA_PLACES, "kind")}
+    terms |= {"the data": info["task"]["data_hash"], "the list of models": list(info["models"])}
+    for name, model in info["models"].items():
+        terms[f"the weights of {name}"] = model["weights_hash"]
+        terms[f"the entry of {name}"] = model["config"], *(suite["models"][name][key] for key in ("settings", "task"))
+        terms[f"the method of {name}"] = model["method"].rpartition(":")[2]
+    terms |= {"the code": info["code_hash"], "the version of torch": info["versions"]["torch"]}
+    return terms | {f"the {key}": info["hardware"][0][key] for key in CONDITIONS}

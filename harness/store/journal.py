@@ -1,0 +1,158 @@
+"""The finished cells of a run in progress: a file for each heat, from which the run's tables are put together."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from harness.errors import InputError
+from harness.store.atomic import write_json
+from harness.store.folder import (
+    FORMAT_VERSION,
+    INFO_FILE,
+    JOURNAL_FOLDER,
+    Run,
+    claim,
+    is_unfinished,
+    make_run,
+    read_info,
+    read_run,
+)
+
+_CELL_KEYS = ("cell", "model", "settings", "batch_size")
+_NAME_CELLS_BY_NUMBER: dict[str, Any] = {"budgets": [], "claims": None, "ablations": {}}
+
+
+@dataclass
+class Entry:
+    """All that a run keeps of one cell, as plain values."""
+
+    result: dict[str, Any]
+    timings: list[dict[str, Any]] = field(default_factory=list)  # each with its `worker` described in full
+    outputs: list[str] = field(default_factory=list)  # for every input under the first seed, then under the next
+    unscored_ids: list[list[int]] | None = None  # kept while the outputs wait to be scored
+    power: list[tuple[float, float]] = field(default_factory=list)
+    resamples: dict[str, list[float]] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
+    profile: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Kept once, for all the cells that share them."""
+
+    sets: list[list[tuple[str, str | None]]]  # inputs with their references
+    set_of: dict[str, int]  # by model
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._own = folder, folder / JOURNAL_FOLDER
+
+    @contextmanager
+    def held(self, resume: bool) -> Iterator[None]:
+        """Take the folder. If the run ends before it has begun, the folder is free again."""
+        if not (resume and is_unfinished(self.folder)):
+            claim(self.folder)
+        self._own.mkdir(exist_ok=True)
+        try:
+            lock = FileLock(self._own / "lock", timeout=0).acquire()
+        except Timeout:
+            raise InputError(f"{self.folder}: another process is still running there; wait for it") from None
+        with lock:
+            try:
+                yield
+            finally:
+                if is_unfinished(self.folder) and self.begun() is None:
+                    self.remove()
+                    (self.folder / INFO_FILE).unlink()
+
+    def begin(self, info: dict[str, Any], inputs: Inputs, cells: list[dict[str, Any]]) -> None:
+        """`cells` name every cell that the run is to have."""
+        write_json(self._own / "inputs.json", vars(inputs))
+        write_json(self.folder / INFO_FILE, {"format_version": FORMAT_VERSION, **info, "unfinished": {"cells": cells}})
+
+    def begun(self) -> tuple[dict[str, Any], list[dict[str, Any]]] | None:
+        """The `info` and `cells` that `begin` was given."""
+        info = read_info(self.folder) if (self.folder / INFO_FILE).stat().st_size else {}
+        state = info.pop("unfinished", None)
+        return (info, state["cells"]) if isinstance(state, dict) else None
+
+    def add(self, heat: int, entries: list[Entry]) -> None:
+        write_json(self._own / f"heat-{heat}.json", [vars(each) for each in entries])
+
+    def heats(self) -> list[int]:
+        return sorted(int(path.stem.removeprefix("heat-")) for path in self._own.glob("heat-*.json"))
+
+    def entries(self) -> Iterator[Entry]:
+        return (Entry(**each) for heat in self.heats() for each in self._read(f"heat-{heat}.json"))
+
+    def inputs(self) -> Inputs:
+        return Inputs(**self._read("inputs.json"))
+
+    def remove(self) -> None:
+        """With the halves of files that a kill left."""
+        if self._own.exists():
+            shutil.rmtree(self._own, ignore_errors=True)  # a network file system keeps the open lock's name
+            for path in self.folder.glob(".*.partial.*"):
+                path.unlink()
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self._own / name).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self._own / name} cannot be read ({error}); delete it and resume the run") from None
+
+
+def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> Run:
+    hardware, signatures, profiles = list(info["hardware"]), dict[str, str](), dict[str, Any]()
+    results, timings, power, samples, resamples = [], [], [], {}, {}
+    for entry in entries:
+        keys, cell = {key: entry.result[key] for key in _CELL_KEYS}, entry.result["cell"]
+        results.append(entry.result)
+        for timing in entry.timings:
+            hardware += [timing["worker"]] * (timing["worker"] not in hardware)
+            timings.append(keys | timing | {"worker": hardware.index(timing["worker"])})
+        power += [{"cell": cell, "seconds": seconds, "watts": watts} for seconds, watts in entry.power]
+        signatures |= entry.signatures
+        profiles |= {str(cell): entry.profile} if entry.profile else {}
+        if entry.outputs:
+            samples[cell] = _samples(keys, entry, inputs, info["suite"]["seed"])
+        if entry.resamples:
+            resamples[cell] = pd.DataFrame({"cell": cell} | entry.resamples).reset_index(names="resample")
+    for rows in (results, timings, power):
+        rows.sort(key=lambda row: row["cell"])
+    info = info | {"hardware": hardware, "signatures": signatures, "profiles": profiles}
+    return make_run(info, results, timings, _stacked(samples), power, _stacked(resamples))
+
+
+def read_so_far(folder: Path) -> Run:
+    """A whole run, or the cells that an unfinished one has finished."""
+    journal = Journal(folder)
+    if not (is_unfinished(folder) and (begun := journal.begun()) and journal.heats()):
+        return read_run(folder)
+    info, cells = begun
+    run = assemble(info | _NAME_CELLS_BY_NUMBER, journal.inputs(), journal.entries())
+    note = f"This run is unfinished: it has {len(run.results):,} of its {len(cells):,} cells. Run it with --resume."
+    run.info["notes"] = [note, *info["notes"]]
+    return run
+
+
+def _samples(keys: dict[str, Any], entry: Entry, inputs: Inputs, first_seed: int) -> pd.DataFrame:
+    seeds = entry.result["seeds"]
+    count = len(entry.outputs) // seeds
+    texts, references = zip(*inputs.sets[inputs.set_of[keys["model"]]][:count] * seeds, strict=True)
+    offsets, indices = np.divmod(np.arange(len(entry.outputs)), count)
+    columns = {"index": indices, "seed": first_seed + offsets, "input": texts, "reference": references}
+    return pd.DataFrame(keys | columns | {"output": entry.outputs})
+
+
+def _stacked(by_cell: dict[int, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([by_cell[cell] for cell in sorted(by_cell)], ignore_index=True) if by_cell else pd.DataFrame()
