@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/ncm-bench run demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-tuned: $(INSTALLED)
 	$(BIN)/pytest -m slow

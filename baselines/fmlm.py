@@ -30,7 +30,7 @@ class FMLMConfig(BackboneConfig):
 
 class FMLMSettings(Settings):
     temperature: NonNegativeFloat = 0.0  # of the pick at the end of a round; the noise is drawn in any case
-    rounds: int = Field(4, ge=1, le=100_000)
+    steps: int = Field(4, ge=1, le=100_000)  # rounds
     jumps: int = Field(1, ge=1, le=1024)  # in each round
     threshold: float = Field(0.999, gt=0, le=1)  # a token at least this likely is frozen, whatever the round's quota
 
@@ -103,7 +103,7 @@ class FMLM(Diffusion, Unmasking):
         length, noise_map = self.layout.length, self.noise_map()
         cache = self.start(batch.prompt, Guidance(settings.guidance))
         known = batch.prompt.tokens.new_full((len(batch), length), UNDECIDED)
-        for left in torch.arange(min(settings.rounds, length), 0, -1, device=known.device):
+        for left in torch.arange(min(settings.steps, length), 0, -1, device=known.device):
             noise = batch.normal(length, len(noise_map)) @ noise_map
             known = self._round(known, cache, noise, batch.uniform(length), left, settings)
             if batch.trace:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from harness.errors import InputError
 from harness.execution.pipeline import Outputs, Pipeline, Request
 from harness.execution.plan import Entrant, open_entrant, resolve_settings
 from harness.measure.audit import audit
@@ -81,7 +82,11 @@ class _Subject:
         self.request = Request((inputs * _INPUTS)[:_INPUTS], _BATCH, self.suite.seed, self.task.similarity)
 
     def training(self) -> None:
-        stages, data = self.model.stages(), self.task.training_set(self.entrant.codec)
+        try:
+            stages = self.model.stages()
+        except InputError as refusal:
+            raise NotImplementedError(refusal) from None
+        data = self.task.training_set(self.entrant.codec)
         _demand(abs(sum(stage.share for stage in stages) - 1) < 1e-6, "the shares of its stages do not add up to 1")
         before = [[each.clone() for each in stage.module.parameters()] for stage in stages]
         positions = _STEPS * _BATCH * self.model.layout.length

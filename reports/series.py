@@ -9,10 +9,20 @@ from typing import Any
 from reports import formats
 from reports.cells import Cell, group
 
-# Okabe and Ito's palette, without its yellow, which is faint on white.
-_BUILT_IN = {"ncm": ("#D55E00", "o"), "ar": ("#0072B2", "s"), "mdlm": ("#009E73", "^"), "duo": ("#CC79A7", "D")}
-_OTHER_COLOURS = ("#E69F00", "#56B4E9", "#000000")
-_OTHER_MARKERS = ("v", "P", "X", "p", "<", ">", "h")
+# Okabe and Ito's palette, without its yellow, which is faint on white; then colours of Tol's muted one.
+_BUILT_IN = {
+    "ncm": ("#D55E00", "o"),
+    "ar": ("#0072B2", "s"),
+    "mdlm": ("#009E73", "^"),
+    "duo": ("#CC79A7", "D"),
+    "fmlm": ("#E69F00", "v"),
+    "e2d2": ("#56B4E9", "P"),
+    "aurora": ("#000000", "X"),
+    "distilled_duo": ("#882255", "d"),
+    "speculative": ("#332288", "p"),
+}
+_OTHER_COLOURS = ("#999933", "#44AA99", "#AA4499")
+_OTHER_MARKERS = ("<", ">", "h", "8")
 _VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("top", "-."))
 _MOST_SERIES = 26
 

@@ -29,3 +29,7 @@ models:
     settings: {steps: [11, 128, 1024]}
   duo:
     settings: {steps: [10, 128, 1024]}
+  distilled_duo:
+    settings: {steps: [1, 4, 16]}
+  speculative:
+    config: {draft_depth: 2}

@@ -1,5 +1,6 @@
 description: What guidance and MBR do to the models of the multi30k suite
 extends: multi30k
+only: [ncm, ar, mdlm, duo]
 samples: 500
 batch_sizes: 100
 repeats: 1

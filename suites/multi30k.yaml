@@ -60,7 +60,7 @@ models:
     settings: {steps: [1, 4]}
   fmlm:
     config: {tied_head: true, condition_width: 32}
-    settings: {rounds: [4, 12]}
+    settings: {steps: [4, 12]}
   aurora:
     config: {condition_width: 32, block: 4, input_rank: 64, autoencoder: {depth: 1, budget_share: 0.1}}
     settings: {steps: [1, 4]}

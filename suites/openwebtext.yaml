@@ -25,3 +25,7 @@ models:
     settings: {steps: [31, 128, 1024]}
   duo:
     settings: {steps: [30, 128, 1024]}
+  distilled_duo:
+    settings: {steps: [1, 4, 16]}
+  speculative:
+    config: {draft_depth: 2}

@@ -1,5 +1,6 @@
 description: The paper's LM1B comparison, with the released NCM. Its rivals have no released weights and are only timed.
 extends: lm1b
+only: [ncm, ar, mdlm, duo, distilled_duo]
 on_cpu: {samples: 2, batch_sizes: 2, repeats: 3}
 models:
   ncm:
@@ -19,6 +20,7 @@ models:
     weights: random
     config: *dit
     settings: {steps: 128, posterior: [mixture, full]}
+  distilled_duo: {weights: random, settings: {steps: 4}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

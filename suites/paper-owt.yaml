@@ -1,5 +1,6 @@
 description: The paper's OpenWebText comparison, with the released DUO and MDLM. NCM has the paper's shape and is only timed.
 extends: openwebtext
+only: [ncm, ar, mdlm, duo, distilled_duo]
 repeats: 3
 on_cpu:
   samples: 1
@@ -16,6 +17,7 @@ models:
   duo:
     weights: {hub: s-sahoo/duo}
     settings: {steps: 1024, posterior: [mixture, full]}
+  distilled_duo: {weights: random, settings: {steps: 4}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

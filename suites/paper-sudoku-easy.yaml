@@ -9,6 +9,6 @@ claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
     - {measure: solved, of: ncm, published: 99.5, nfe: 12}
-    - {measure: solved, of: fmlm, published: 97.7, nfe: 16, note: "FMLM+ is not built in."}
+    - {measure: solved, of: fmlm, published: 97.7, nfe: 16}
     - {measure: solved, of: {model: duo, settings: {steps: 128}}, published: 96.3, nfe: 128}
     - {measure: solved, of: ar, published: 14.6, nfe: 128}

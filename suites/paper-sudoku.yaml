@@ -1,5 +1,6 @@
 description: The paper's hard Sudoku comparison, with the released NCM on the release's puzzles. Our baselines are only timed.
 extends: sudoku
+only: [ncm, ar, mdlm, duo, fmlm]
 task: {name: sudoku-hard, release: {subfolder: sudoku/hard}}
 samples: null
 on_cpu: {samples: 2, batch_sizes: 2, repeats: 1}
@@ -9,11 +10,13 @@ models:
   ar: {weights: random}
   mdlm: {weights: random, settings: {steps: 12, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128}}
+  fmlm: {weights: random, settings: {steps: 16}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
     - {measure: solved, of: ncm, published: 86.1, nfe: 12}
-    - {measure: solved, of: fmlm, published: 81.3, nfe: 16, note: "FMLM+ is not built in."}
+    - {measure: solved, of: fmlm, published: 81.3, nfe: 16}
     - {measure: solved, of: {model: duo, settings: {steps: 128}}, published: 58.4, nfe: 128}
     - {measure: solved, of: ar, published: 1.0, nfe: 128}
+    - {measure: speed_up, of: ncm, over: fmlm, published: null}
     - {measure: speed_up, of: ncm, over: ar, published: null}

@@ -1,12 +1,16 @@
 description: The paper's TinyStories comparison, with the released NCM. Its rivals are only timed.
 extends: tinystories
-on_cpu: {samples: 2, batch_sizes: 2, repeats: 1, models.mdlm.settings.steps: 11, models.duo.settings.steps: 10}
+only: [ncm, ar, mdlm, duo, fmlm]
+on_cpu:
+  {samples: 2, batch_sizes: 2, repeats: 1, models.mdlm.settings.steps: 11, models.duo.settings.steps: 10,
+   models.fmlm.settings.jumps: 3}
 models:
   ncm:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: tinystories}
   ar: {weights: random}
   mdlm: {weights: random, settings: {steps: 128}}
   duo: {weights: random, settings: {steps: 128, posterior: [mixture, full]}}
+  fmlm: {weights: random, settings: {steps: 4, jumps: 32}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
@@ -14,7 +18,7 @@ claims:
     - {measure: gen_ppl, of: ar, published: 8.89, note: &hearsay "A third party's account of the paper."}
     - {measure: gen_ppl, of: mdlm, published: 17.89, note: *hearsay}
     - {measure: gen_ppl, of: duo, published: 19.63, note: *hearsay}
-    - {measure: gen_ppl, of: fmlm, published: 15.43, note: "FMLM+ is not built in."}
+    - {measure: gen_ppl, of: fmlm, published: 15.43, note: *hearsay}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: full}}, published: null}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: mixture}}, published: null}
     - {measure: speed_up, of: ncm, over: ar, published: null}

@@ -1,5 +1,6 @@
 description: The paper's WMT14 comparison, with the released NCM on the release's test set. Our baselines are only timed.
 extends: wmt14
+only: [ncm, ar, mdlm, duo, e2d2]
 task: {release: {subfolder: wmt14}}
 samples: null
 on_cpu: {samples: 2, batch_sizes: 2, repeats: 1, models.mdlm.settings.steps: 11, models.duo.settings.steps: 10}
@@ -10,6 +11,7 @@ models:
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 64, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128}}
+  e2d2: {weights: random}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
@@ -17,5 +19,6 @@ claims:
     - {measure: bleu_lower, of: {model: ncm, settings: {guidance: 1}}, published: 23.9, note: "A third party's account."}
     - {measure: bleu_lower, of: {model: ncm, settings: {candidates: 12}}, published: 25.2}
     - {measure: bleu_lower, of: ar, published: 25.2, nfe: 64}
-    - {measure: bleu_lower, of: e2d2, published: 24.8, nfe: 64, note: "E2D2 is not built in."}
+    - {measure: bleu_lower, of: e2d2, published: 24.8, nfe: 64}
+    - {measure: speed_up, of: ncm, over: e2d2, published: null}
     - {measure: speed_up, of: ncm, over: ar, published: null}

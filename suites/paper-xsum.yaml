@@ -1,5 +1,6 @@
 description: The paper's XSum comparison, with the released NCM on the release's test set. Our baselines are only timed.
 extends: xsum
+only: [ncm, ar, mdlm, duo, aurora]
 task: {release: {subfolder: xsum}}
 samples: null
 on_cpu: {samples: 2, batch_sizes: 2, repeats: 1, models.mdlm.settings.steps: 9, models.duo.settings.steps: 8}
@@ -12,11 +13,13 @@ models:
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 48, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128}}
+  aurora: {weights: random}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
     - {measure: rouge_l, of: ncm, published: 28.0, nfe: 8, note: "The released model makes nine calls."}
     - {measure: rouge_l, of: {model: ncm, settings: {candidates: 16}}, published: 29.6}
-    - {measure: rouge_l, of: aurora, published: 26.6, nfe: 128, note: &absent "AURORA-LM is not built in."}
-    - {measure: speed_up, of: ncm, over: aurora, published: 31, note: *absent}
+    - {measure: rouge_l, of: aurora, published: 26.6, nfe: 128}
+    - {measure: speed_up, of: ncm, over: aurora, published: 31,
+       note: "Against our AURORA-style model, built from a second-hand account, with 43 steps for each block."}
     - {measure: speed_up, of: ncm, over: ar, published: null}

@@ -8,7 +8,7 @@ train:
 models:
   fmlm:
     config: {condition_width: 32}
-    settings: {rounds: [1, 2, 5]}
+    settings: {steps: [1, 2, 5]}
   e2d2:
     config: {decoder_depth: 1, block: 4}
     settings: {steps: [1, 4]}

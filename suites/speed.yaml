@@ -8,11 +8,13 @@ on_cpu:
   samples: 16
   models.mdlm-lm1b.settings.steps: 4
   models.duo-lm1b.settings.steps: 3
+  models.fmlm-sudoku.settings.steps: 4
+  models.aurora-xsum.settings.steps: 4
 models:
   ncm-sudoku:
     method: ncm
     weights: random
-    task: {kind: sudoku, name: sudoku-9x9, size: 9, clues: 30}
+    task: &sudoku {kind: sudoku, name: sudoku-9x9, size: 9, clues: 30}
     config:
       depth: 8
       width: 512
@@ -23,7 +25,7 @@ models:
   ncm-wmt14:
     method: ncm
     weights: random
-    task:
+    task: &wmt14
       kind: synthetic
       name: wmt14
       vocab_size: 151680
@@ -41,7 +43,7 @@ models:
   ncm-xsum:
     method: ncm
     weights: random
-    task:
+    task: &xsum
       kind: synthetic
       name: xsum
       vocab_size: 50304
@@ -108,3 +110,19 @@ models:
     weights: random
     config: *dit
     settings: {steps: 128}
+  fmlm-sudoku:
+    method: fmlm
+    weights: random
+    task: *sudoku
+    config: {depth: 8, width: 512, heads: 8}
+    settings: {steps: 16}
+  e2d2-wmt14:
+    method: e2d2
+    weights: random
+    task: *wmt14
+    config: {depth: 32, decoder_depth: 4, width: 512, heads: 8, tied_head: true}
+  aurora-xsum:
+    method: aurora
+    weights: random
+    task: *xsum
+    settings: {steps: 43, solver: stochastic}

@@ -20,3 +20,8 @@ models:
     settings: [{steps: [12, 128]}, {steps: [12, 89], order: confidence, temperature: 0}]
   duo:
     settings: {steps: [11, 128]}
+  fmlm:
+    settings: {steps: [4, 16]}
+  speculative:
+    config: {draft_depth: 2}
+    settings: {temperature: 0}

@@ -23,3 +23,7 @@ models:
     settings: {steps: [11, 32, 128]}
   duo:
     settings: {steps: [10, 32, 128]}
+  fmlm:
+    settings: {steps: 4, jumps: [1, 32]}
+  speculative:
+    config: {draft_depth: 2}

@@ -29,3 +29,8 @@ models:
     settings: {steps: [11, 64], order: confidence, temperature: 0, guidance: [0, 1]}
   duo:
     settings: {steps: [10, 128], guidance: [0, 1]}
+  e2d2:
+    config: {depth: 32, decoder_depth: 4, width: 512, heads: 8, tied_head: true}
+  speculative:
+    config: {draft_depth: 2}
+    settings: {temperature: 0}

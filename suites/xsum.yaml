@@ -33,3 +33,8 @@ models:
     settings: {steps: [9, 48], order: confidence, temperature: 0, guidance: [0, 0.5]}
   duo:
     settings: {steps: [8, 128], guidance: [0, 0.5]}
+  aurora:
+    settings: {steps: 43, solver: stochastic}  # 129 calls over three blocks
+  speculative:
+    config: {draft_depth: 2}
+    settings: {temperature: 0}

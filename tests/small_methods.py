@@ -24,7 +24,7 @@ CASES = {
     "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
     "duo as published": ("duo", PADDED, {"condition_width": 8}, {"steps": 2, "posterior": "full"}),
     "distilled_duo": ("distilled_duo", PADDED, {"condition_width": 8}, {"steps": 2}),
-    "fmlm": ("fmlm", PADDED, {"condition_width": 8}, {"rounds": 2, "jumps": 2, "guidance": 1.0}),
+    "fmlm": ("fmlm", PADDED, {"condition_width": 8}, {"steps": 2, "jumps": 2, "guidance": 1.0}),
     "e2d2": ("e2d2", PADDED, {"decoder_depth": 1}, {"steps": 2, "guidance": 1.0}),
     "e2d2 ancestral": ("e2d2", UNCONDITIONAL, {"decoder_depth": 1}, SHAPED | {"order": "ancestral"}),
     "aurora": ("aurora", PADDED, AURORA, {"steps": 2, "solver": "stochastic", "guidance": 1.0}),
@@ -51,7 +51,7 @@ def tiny_suite(folder):
     """Every method, on a task whose prompts and targets vary in length."""
     words = ["a", "be", "sea", "d", "if", "go"]
     rows = ({"source": f"{first} {second}", "text": second + first} for first in words for second in words)
-    for split in ("train", "test"):
+    for split in ("train", "validation", "test"):
         (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows := list(rows))))
     task = {"kind": "pairs", "source": "source", "target": "text", "prompt_length": 8, "length": 6}
     few_steps = {name: {"steps": 2} for name in ("mdlm", "duo", "aurora")}

@@ -64,7 +64,7 @@ def test_a_perfect_denoiser_recovers_the_data():
         return torch.einsum("bs,slk->blk", (data.log() + closeness).softmax(-1), points).log()
 
     model._logits, model.start = posterior, lambda *_: None
-    rows = sample(model, Prompt(torch.zeros(3000, 2).long()), rounds=1, jumps=200)
+    rows = sample(model, Prompt(torch.zeros(3000, 2).long()), steps=1, jumps=200)
     marginals = torch.einsum("s,slk->lk", data, points)
     assert_drawn_from(rows, data, 3, [torch.einsum("a,b,c->abc", *marginals).flatten()])
 
@@ -75,6 +75,6 @@ def test_a_round_freezes_its_quota_and_all_that_is_sure(threshold, frozen):
     sureness = torch.tensor([0.5, 0.99, 0.6, 0.95, 0.97, 0.7])
     chances = torch.cat([sureness[:, None], (1 - sureness[:, None]).expand(6, 10) / 10], dim=1)
     model._logits = lambda *_: chances.log()[None]
-    sample(model, padded_prompts((3,)), trace=steps.append, rounds=4, threshold=threshold)
+    sample(model, padded_prompts((3,)), trace=steps.append, steps=4, threshold=threshold)
     order = sureness.argsort(descending=True).tolist()
     assert [set((each[0] != UNDECIDED).nonzero()[:, 0].tolist()) for each in steps] == [set(order[:n]) for n in frozen]

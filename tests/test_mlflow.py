@@ -152,15 +152,53 @@ def test_curves_arrive_during_training_and_outlast_a_failed_write(client, monkey
     assert (run.info.status, history(client, run, "loss"), faults) == ("FINISHED", [(1, 2.0)], [])
 
 
-def test_a_dead_server_is_explained_without_its_password(tmp_path, monkeypatch):
+@pytest.mark.parametrize("secret", ["ada:hunter2@{}", "ada:hunter2%40x@{}", "{}?token=hunter2"])
+def test_a_dead_server_is_explained_without_its_password(tmp_path, monkeypatch, secret):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:hunter2@{address}")
-        with pytest.raises(InputError, match=f"http://{address}.*safe in.*--no-mlflow") as caught:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{secret.format(address)}")
+        with pytest.raises(InputError, match=f"http://{address}.*safe in.*ncm-bench sync") as caught:
             mlflow_sink.log_run(write_folder(tmp_path, "lost"))
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_run_finishes_although_its_server_never_answers(tmp_path, monkeypatch):
+    monkeypatch.setattr(mlflow_sink, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:hunter2@127.0.0.1:{mute.getsockname()[1]}")
+        outcome = command("run", write_suite(tmp_path, {"a": scripted()}), "--local", "--out", tmp_path / "run")
+    assert outcome.status == 0 and f"ncm-bench sync {tmp_path / 'run'}" in outcome.error
+    written = [path.read_bytes() for path in tmp_path.rglob("*.*")]
+    assert not any(b"hunter2" in each for each in (*written, outcome.out.encode(), outcome.error.encode()))
+
+
+@pytest.mark.parametrize("call", ["create_run", "log_batch", "set_terminated"])
+def test_sync_completes_an_upload_that_was_cut_short_and_then_adds_nothing(client, tmp_path, monkeypatch, call):
+    """The second such call reaches the store twice, as a request that is sent again does, and its answer is lost."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    folder, real, calls = write_folder(tmp_path, call), getattr(mlflow_sink.MlflowClient, call), []
+
+    def cut_short(*arguments, **options):
+        calls.append(real(*arguments, **options))
+        if len(calls) == 2:
+            real(*arguments, **options)
+            raise ConnectionError
+        return calls[-1]
+
+    monkeypatch.setattr(mlflow_sink.MlflowClient, call, cut_short)
+    assert [command("sync", folder).status for _ in range(3)] == [2, 0, 0]
+    runs = {run.data.tags.get("cell", "parent"): run for run in runs_of(client, call)}
+    assert len(runs_of(client, call)) == 4
+    assert [runs[each].info.status for each in ("0", "1", "2", "parent")] == [
+        "FINISHED",
+        "FAILED",
+        "FINISHED",
+        "FAILED",
+    ]
+    assert history(client, runs["0"], "repeat_seconds") == [(0, 1), (1, 2), (2, 3)]
 
 
 def test_a_damaged_database_is_explained(tmp_path, monkeypatch):
@@ -186,7 +224,7 @@ def test_a_baseline_is_fetched_whole_and_compared(client, tmp_path, monkeypatch)
 
 def test_history_pages_through_runs_and_marks_the_commit_of_a_step(client, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    monkeypatch.setattr("harness.store.mlflow_source._PAGE", 5)
+    monkeypatch.setattr("harness.store.mlflow_sink._PAGE", 5)
     monkeypatch.setattr(mlflow_sink, "_LONGEST_TAG", 200)
     store = mlflow_sink._Store("story")
     for day in (*range(16, 0, -1), 3):  # measured newest first, and one commit twice

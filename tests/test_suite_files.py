@@ -1,6 +1,9 @@
+from itertools import pairwise
+
 import pytest
 
 from harness.errors import InputError
+from harness.execution.plan import make_plan
 from harness.suite_file import load_suite
 
 
@@ -31,3 +34,28 @@ def test_an_override_of_the_task_or_a_network_is_a_departure_from_the_claims():
     overrides = {"task.judge": "gpt2", "task.data": ".", "samples": 8, "models.ar.config.depth": 2}
     departures = load_suite("paper-lm1b", overrides.items()).claims.departures
     assert departures == ["--set task.judge", "--set models.ar.config.depth"]
+
+
+BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n" for old, new in pairwise("abcdefghijk")
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * 2**20 + "\n", "1 MiB at most"),
+        ("a: " + "[" * 5000 + "]" * 5000, "nests 20 levels at most"),
+        ("a: &a [*a]", "nests 20 levels at most"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(30)), "nests 20 levels at most"),
+        (BOMB, "50,000 values at most"),
+        ("extends: demo\nsamples: 1000001", "samples.*1000000"),
+        ("extends: demo\nsamples: 1000000\nseeds: 2", "16,000,000 outputs, and a run takes 10,000,000"),
+        ("extends: multi30k\ntask: {length: 70000}", "length.*65536"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_suite_past_a_limit_is_refused(tmp_path, text, message):
+    (tmp_path / "suite.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        make_plan(load_suite(str(tmp_path / "suite.yaml")))

@@ -35,6 +35,11 @@ FILES = {
 }
 RELEASED = [name for name in built_in_suites() if name.startswith("paper-")]
 SHORT = 8  # tokens in an output of a text task
+TINY_RIVALS = {
+    "e2d2": {"depth": 2, "decoder_depth": 1},
+    "aurora": {"autoencoder": {"depth": 1, "budget_share": 0.5}, "block": 4},
+    "speculative": {"draft_depth": 1},
+}
 TINY = {
     "network": {"depth": 1, "width": 8, "heads": 2},
     "train.batch_size": 2,
@@ -114,6 +119,7 @@ def command(*words, keys=()):
 def shrunk(name, data, judge):
     """Overrides that keep the suite's kind of network, tokenizer and decoding, at the smallest sizes."""
     suite, keys = load_suite(name), dict(TINY)
+    keys |= {f"models.{model}.config": own for model, own in TINY_RIVALS.items() if model in suite.models}
     for model, entry in suite.models.items():
         first = entry.setting_grid()[0]
         keys[f"models.{model}.settings"] = first | ({"steps": 2} if "steps" in first else {})
@@ -135,6 +141,7 @@ def shrunk(name, data, judge):
 @pytest.mark.parametrize("name", FILES)
 def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tmp_path, name):
     keys = shrunk(name, shared / "data" / FILES[name], judge)
+    keys["only"] = METHODS
     weights, run = tmp_path / "weights", tmp_path / "run"
     command("train", name, "--out", weights, "--no-mlflow", keys=keys)
     command("run", name, "--weights", weights, "--out", run, "--local", "--no-mlflow", keys=keys)
@@ -168,6 +175,7 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     )
     assert set(run.results["status"]) == {"ok"}
     assert {each.word for each in found} == {"not testable", "no claim"}
+    assert all(row["cell"] is not None for row in run.info["claims"]["rows"] if not row["of"]["settings"])
     assert found[-1].measured.value == pytest.approx(run.results["seconds"][1] / run.results["seconds"][0])
 
 

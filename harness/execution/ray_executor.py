@@ -30,11 +30,13 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # under `uv run`, Ray would upload the current folder
     RAY_ENABLE_AUTO_CONNECT="0",  # a call after shutdown would start a new Ray, with Ray's own defaults
+    RAY_worker_niceness="0",  # by default a private Ray's workers would yield to every other process while timed
 )
 
 _OBJECT_STORE_BYTES = 2**30  # larger checkpoints spill to disk; the default reserves a third of the memory
 _PLACING_SECONDS = 60  # for Ray to find a device and start a process on it
 _CONNECTING_SECONDS = 5
+_TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process
 
 
 def _import_ray(loopback: bool) -> Any:
@@ -227,7 +229,7 @@ def private_home() -> Iterator[None]:
         token = Path(home, ".ray", "auth_token")  # or Ray announces that it made one
         token.parent.mkdir(0o700)
         token.touch(0o600)
-        token.write_text(secrets.token_hex(32))
+        token.write_text(_TOKEN)
         with mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
             yield
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from harness.nn import compiler
 from harness.nn.graphs import Graphs
-from harness.nn.marks import Mark, marked
+from harness.nn.marks import Mark, drop_training_parts, marked
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +33,7 @@ class Engine:
         self.tuned, self.dtype = name == "tuned", getattr(torch, precision)
         self._graphs = Graphs() if self.tuned and device.type == "cuda" else None
         self._interceptor: Interceptor | None = None
-        for name, module in list(model.named_modules()):
-            if getattr(module, "training_only", False):
-                model.set_submodule(name, nn.Identity())
+        drop_training_parts(model)
         # Buffers keep their precision: they hold rotary frequencies, unigrams and resampling matrices.
         for parameter in model.requires_grad_(False).parameters():
             parameter.data = parameter.data.to(self.dtype)

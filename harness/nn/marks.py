@@ -63,6 +63,13 @@ def training_only(module: Module) -> Module:
     return module
 
 
+def drop_training_parts(model: Module) -> Module:
+    for name, module in list(model.named_modules()):
+        if getattr(module, "training_only", False):
+            model.set_submodule(name, nn.Identity())
+    return model
+
+
 def marked(model: nn.Module) -> Iterator[tuple[nn.Module, str, Mark]]:
     """Every marked function in `model`, as its owner, its name and its mark."""
     for module in model.modules():

@@ -17,6 +17,7 @@ from harness import registry
 from harness.errors import InputError
 from harness.files import read_text
 from harness.method import Method
+from harness.nn.marks import drop_training_parts
 from harness.schema import Schema
 from harness.store.atomic import write_bytes
 from harness.store.hub import read_tokenizer
@@ -60,7 +61,7 @@ class Checkpoint:
     def count_parameters(self) -> int:
         """Building the model also shows that the config is valid and that the weights fit it."""
         with torch.device("meta" if self.tensors is None else "cpu"):
-            return sum(each.numel() for each in self.build().parameters())
+            return sum(each.numel() for each in drop_training_parts(self.build()).parameters())
 
     def codec(self) -> Codec:
         return Codec(self.load_tokenizer(), self.layout)
@@ -88,7 +89,8 @@ def _digest(tensors: dict[str, Tensor]) -> str:
 
 
 def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return save({name: each.detach().cpu().contiguous() for name, each in tensors.items()}, metadata)
+    """They are copied, because the format refuses tensors that share memory, as tied weights do."""
+    return save({name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}, metadata)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

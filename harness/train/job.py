@@ -73,8 +73,9 @@ def train_suite(
     count = workers * max(min(place.capacity(placed) // workers, len(missing)), 1)
     setups = place.setups(placed.model_copy(update={"workers": count}))
     code = code_for(suite, [each.method for each in untrained.values()])
+    material = Material(task, data, _held_out_targets(task, codec, data), recipe)
     with place.stations(TrainingWorker, setups, placed, code) as stations, Display(console, suite, mlflow) as display:
-        job = _Job(Material(task, data, _held_out_targets(task, codec, data), recipe), suite.seed, models, display)
+        job = _Job(material, suite.seed, models, display)
         try:
             job.run(missing, [Team(stations[first : first + workers]) for first in range(0, count, workers)])
         except WorkerLostError as error:
