@@ -73,7 +73,7 @@ def _resumable(*more_words: object) -> Iterator[None]:
 @app.command()
 def run(
     suite: SuiteName,
-    out: Annotated[Path | None, Option(help="The run folder. By default runs/SUITE-DATE-TIME.")] = None,
+    out: Annotated[Path | None, Option(help="The run folder. By default runs/SUITE-DATE-TIME-ID.")] = None,
     models: Models = None,
     samples: Annotated[int | None, Option(help="Outputs for each cell.")] = None,
     batch_size: Annotated[list[int] | None, Option(help="Outputs asked for at once. Repeatable.")] = None,

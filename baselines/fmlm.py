@@ -4,6 +4,8 @@ The network sees a state only through the embedding table, and every jump is lin
 which gives the same distribution with no noise that spans the vocabulary.
 """
 
+from typing import Self
+
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
@@ -51,12 +53,19 @@ def first_half_weight(start: Tensor, middle: Tensor, end: Tensor) -> Tensor:
 class FMLM(Diffusion, Unmasking):
     config_type = FMLMConfig
     settings_type = FMLMSettings
+    sampling_noise_map: Tensor
 
     def __init__(self, config: FMLMConfig, layout: Layout) -> None:
         super().__init__(config, layout)
         self.backbone = Backbone(config, layout, times=2)
         self.noisy_vector = table(1, config.width)  # with the row's two times, this gives each token its own
         self.signal_ratio = SignalRatio(layout.vocab_size)
+
+    def train(self, mode: bool = True) -> Self:
+        """The weights change only in training, so sampling need not work the noise map out again."""
+        if not mode:
+            self.register_buffer("sampling_noise_map", self.noise_map().detach().clone(), persistent=False)
+        return super().train(mode)
 
     def time_at(self, progress: Tensor) -> Tensor:
         """Equal steps of `progress`, from 0 to 1, make the largest coordinate right equally more often."""
@@ -100,7 +109,7 @@ class FMLM(Diffusion, Unmasking):
         return torch.lerp(second, first, first_half_weight(start, middle, end).clamp(0, 1).to(first.dtype))
 
     def sample(self, batch: Batch, settings: FMLMSettings) -> Tensor:
-        length, noise_map = self.layout.length, self.noise_map()
+        length, noise_map = self.layout.length, self.sampling_noise_map
         cache = self.start(batch.prompt, Guidance(settings.guidance))
         known = batch.prompt.tokens.new_full((len(batch), length), UNDECIDED)
         for left in torch.arange(min(settings.steps, length), 0, -1, device=known.device):

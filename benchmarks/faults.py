@@ -138,6 +138,7 @@ def torment(folder: Path, cluster: Cluster, faults: int, seed: int, each_run: in
                     break
     finally:
         server.kill()
+    assert not waiting, f"these faults never landed: {waiting}"
     return landed
 
 

@@ -4,7 +4,7 @@ import copy
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -39,6 +39,10 @@ class _BrokenError(Exception):
     pass
 
 
+class _SkippedError(Exception):
+    pass
+
+
 def check_suite(suite: Suite) -> Iterator[Finding]:
     """With each model's config and first settings, and new weights. `engine: eager` leaves out the tuned engine."""
     for name in suite.models:
@@ -55,11 +59,16 @@ def check_suite(suite: Suite) -> Iterator[Finding]:
             try:
                 check()
                 yield Finding(name, title, "ok")
-            except NotImplementedError as error:
+            except _SkippedError as error:
                 yield Finding(name, title, "skipped", str(error))
             except Exception as error:
                 detail = str(error) if isinstance(error, _BrokenError) else f"{type(error).__name__}: {error}"
                 yield Finding(name, title, "FAILED", detail.partition("\n")[0])
+
+
+def _note_gradient(taught: set[str], stage: str, gradient: torch.Tensor) -> None:
+    if gradient.any():
+        taught.add(stage)
 
 
 def _demand(holds: object, otherwise: str) -> None:
@@ -85,10 +94,18 @@ class _Subject:
         try:
             stages = self.model.stages()
         except InputError as refusal:
-            raise NotImplementedError(refusal) from None
+            raise _SkippedError(refusal) from None
+        if type(self.model).loss is Method.loss and type(self.model).stages is Method.stages:
+            raise _SkippedError("it has no loss")
         data = self.task.training_set(self.entrant.codec)
         _demand(abs(sum(stage.share for stage in stages) - 1) < 1e-6, "the shares of its stages do not add up to 1")
-        before = [[each.clone() for each in stage.module.parameters()] for stage in stages]
+        taught: set[str] = set()
+        hooks = [
+            parameter.register_hook(partial(_note_gradient, taught, stage.name))
+            for stage in stages
+            for parameter in stage.module.parameters()
+            if parameter.requires_grad
+        ]
         positions = _STEPS * _BATCH * self.model.layout.length
         recipe = Recipe.parse({"positions": positions, "batch_size": _BATCH, "warmup_steps": 0, "engine": "eager"}, "")
         held_out = torch.tensor(data.targets[:_BATCH].astype("int64"))
@@ -96,9 +113,10 @@ class _Subject:
             list(Trainer(self.model, self.task, data, held_out, recipe, 0, default_device()).train("", None))
         finally:
             self.model.cpu().eval()
-        for stage, start in zip(stages, before, strict=True):
-            moved = any(not torch.equal(*pair) for pair in zip(start, stage.module.parameters(), strict=True))
-            _demand(moved, f"the stage {stage.name} changed no weight")
+            for hook in hooks:
+                hook.remove()
+        for stage in stages:
+            _demand(stage.name in taught, f"the loss of the stage {stage.name} gave its module no gradient")
 
     def saving(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -133,7 +151,7 @@ class _Subject:
     def tuned_engine(self) -> None:
         """The audit compares each compiled function with eager code. Rounding may still tip a token or two."""
         if self.suite.engine == "eager":
-            raise NotImplementedError("the engine is set to eager")
+            raise _SkippedError("the engine is set to eager")
         pipeline, engine = self._pipeline(self._checkpoint.build(), "tuned")
         audit(engine, lambda: pipeline.run(self.request))
         pipeline.run(self.request)

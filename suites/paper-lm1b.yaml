@@ -20,7 +20,7 @@ models:
     weights: random
     config: *dit
     settings: {steps: 128, posterior: [mixture, full]}
-  distilled_duo: {weights: random, settings: {steps: 4}}
+  distilled_duo: {weights: random, config: *dit, settings: {steps: 4}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

@@ -17,7 +17,10 @@ models:
   duo:
     weights: {hub: s-sahoo/duo}
     settings: {steps: 1024, posterior: [mixture, full]}
-  distilled_duo: {weights: random, settings: {steps: 4}}
+  distilled_duo:
+    weights: random
+    config: {qk_norm: false, gelu: tanh, attention_bias: false, norm_bias: false, final_norm_bias: false}
+    settings: {steps: 4}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

@@ -11,7 +11,7 @@ models:
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 64, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128}}
-  e2d2: {weights: random}
+  e2d2: {weights: random, settings: {steps: 4}}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

@@ -13,7 +13,7 @@ models:
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 48, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128}}
-  aurora: {weights: random}
+  aurora: {weights: random, settings: {steps: 43, solver: stochastic}}  # 129 calls over three blocks
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:

@@ -31,6 +31,7 @@ models:
     settings: {steps: [10, 128], guidance: [0, 1]}
   e2d2:
     config: {depth: 32, decoder_depth: 4, width: 512, heads: 8, tied_head: true}
+    settings: [{steps: [4, 2, 1], guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]
   speculative:
     config: {draft_depth: 2}
-    settings: {temperature: 0}
+    settings: [{temperature: 0, guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]

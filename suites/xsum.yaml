@@ -34,7 +34,7 @@ models:
   duo:
     settings: {steps: [8, 128], guidance: [0, 0.5]}
   aurora:
-    settings: {steps: 43, solver: stochastic}  # 129 calls over three blocks
+    settings: [{steps: [43, 12, 3], solver: stochastic, guidance: [0, 0.5]}, {steps: 3, candidates: 16}]
   speculative:
     config: {draft_depth: 2}
-    settings: {temperature: 0}
+    settings: [{temperature: 0, guidance: [0, 0.5]}, {temperature: 0.5, candidates: 16}]

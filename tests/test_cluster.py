@@ -73,13 +73,13 @@ def suite_with(**keys):
     [
         ({"accelerator": "H100"}, 16, "any H100 workers.* 1 node with 4 CPUs, 2 nodes with 8 H200 and 64 CPUs"),
         ({"workers": 17}, 16, "17 GPU workers.*free now: 16 GPUs"),
-        ({"workers": 8}, 5, "free now: 5 GPUs"),
+        ({"workers": 8}, 6, "free now: 6 GPUs"),
         ({}, 0, "free now: 0 GPUs"),
     ],
 )
 def test_a_request_that_the_cluster_cannot_meet_is_refused_with_what_it_has(keys, free, message):
     with pytest.raises(InputError, match=message):
-        Cluster([{"CPU": 4}, H200, H200], {"CPU": 132, "GPU": free}).setups(suite_with(**keys))
+        Cluster([{"CPU": 4}, H200, H200], [{"CPU": 4}, *[{"CPU": 64, "GPU": free / 2}] * 2]).setups(suite_with(**keys))
 
 
 @pytest.mark.parametrize(
@@ -91,5 +91,9 @@ def test_a_request_that_the_cluster_cannot_meet_is_refused_with_what_it_has(keys
     ],
 )
 def test_workers_are_sized_so_that_all_fit(nodes, keys, expected):
-    free = {unit: sum(node.get(unit, 0) for node in nodes) for unit in ("CPU", "GPU")}
-    assert [(each.device, each.threads) for each in Cluster(nodes, free).setups(suite_with(**keys))] == expected
+    assert [(each.device, each.threads) for each in Cluster(nodes, nodes).setups(suite_with(**keys))] == expected
+
+
+def test_free_gpus_of_another_kind_are_not_counted():
+    nodes = [H200, {"CPU": 64, "GPU": 8, "accelerator_type:A100": 1}]
+    assert len(Cluster(nodes, [{"CPU": 64, "GPU": 2}, nodes[1]]).setups(suite_with(accelerator="H200"))) == 2

@@ -42,7 +42,7 @@ def test_pairs_are_padded_cut_and_counted(key):
     assert rows.prompt_lengths.tolist() == [min(len(row), 5) for row in prompts]
     assert rows.targets.tolist() == [(row + [EOS] + [PAD] * 7)[:7] for row in targets]
     assert rows.truncated == sum(len(row) > 5 for row in prompts) + sum(len(row) >= 7 for row in targets)
-    assert isinstance(rows.targets, np.memmap)
+    assert isinstance(rows.targets.base, np.memmap)
 
 
 def test_packed_rows_are_slices_of_one_stream(key):

@@ -14,7 +14,7 @@ _MOST_THREADS_BESIDE_A_GPU = 8
 @dataclass(frozen=True)
 class Cluster:
     nodes: list[dict[str, float]]  # the resources of each
-    free: dict[str, float]  # summed over all nodes
+    free: list[dict[str, float]]  # what is not in use of them
 
     @property
     def has_gpu(self) -> bool:
@@ -22,7 +22,7 @@ class Cluster:
 
     def capacity(self, accelerator: str | None) -> int:
         unit = "GPU" if self.has_gpu else "CPU"
-        return int(min(sum(node[unit] for node in self._fitting(accelerator)), self.free.get(unit, 0)))
+        return sum(int(node[unit]) for node in self._fitting(accelerator))
 
     def setups(self, suite: Suite) -> list[Setup]:
         """By default a worker for each free GPU. Without GPUs, one for each node."""
@@ -30,24 +30,30 @@ class Cluster:
         count = suite.workers or (most if self.has_gpu else min(len(fitting), most))
         if not 0 < count <= most:
             wanted = f"{count or 'any'} {suite.accelerator or ('GPU' if self.has_gpu else 'CPU')} workers"
-            fix = "--set workers=N for fewer" if fitting else "--set accelerator=null to run on what it has"
+            fix = "--set workers=N for fewer" if most else "--set accelerator=null for another kind, or wait"
             raise InputError(f"suite {suite.name} asks for {wanted}, but the cluster has {self}; add {fix}")
         if self.has_gpu:
             threads = min(_MOST_THREADS_BESIDE_A_GPU, *(int(node["CPU"] // node["GPU"]) for node in fitting))
         else:
             sizes = range(1, int(max(node["CPU"] for node in fitting)) + 1)
             threads = max(size for size in sizes if sum(node["CPU"] // size for node in fitting) >= count)
-        threads = max(min(threads, int(self.free.get("CPU", 0)) // count), 1)
         return [Setup("cuda" if self.has_gpu else "cpu", suite.engine, suite.precision, suite.seed, threads)] * count
 
     def __str__(self) -> str:
         kinds = Counter(map(_described, self.nodes))
         nodes = ", ".join(f"{count} node{'s' * (count > 1)} with {kind}" for kind, count in kinds.items())
-        return f"{nodes} (free now: {self.free.get('GPU', 0):g} GPUs, {self.free.get('CPU', 0):g} CPUs)"
+        gpus, cpus = (sum(node.get(unit, 0) for node in self.free) for unit in ("GPU", "CPU"))
+        return f"{nodes} (free now: {gpus:g} GPUs, {cpus:g} CPUs)"
 
     def _fitting(self, accelerator: str | None) -> list[dict[str, float]]:
-        needs = ["CPU", *["GPU"] * self.has_gpu, *([ACCELERATOR + accelerator.upper()] if accelerator else [])]
-        return [node for node in self.nodes if all(node.get(each) for each in needs)]
+        """The whole CPUs and GPUs that are free on each node of that kind. A GPU needs a CPU beside it."""
+        found = []
+        for node, free in zip(self.nodes, self.free, strict=True):
+            cpus = int(free.get("CPU", 0))
+            gpus = min(int(free.get("GPU", 0)), cpus)
+            if (gpus if self.has_gpu else cpus) and (not accelerator or ACCELERATOR + accelerator.upper() in node):
+                found.append({"CPU": float(cpus), "GPU": float(gpus)})
+        return found
 
 
 def _described(node: dict[str, float]) -> str:

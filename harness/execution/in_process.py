@@ -22,8 +22,8 @@ class OwnStation(Station):
             return getattr(self.worker, method)(*arguments)
 
     def revive(self) -> bool:
-        """A process can't replace itself. If its device is spoilt, each later cell fails with its own error."""
-        return True
+        """A process can't replace itself."""
+        return False
 
 
 class InProcess(Place):

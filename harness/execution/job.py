@@ -1,7 +1,7 @@
 """The `run` command: from a plan, through the workers, to a run folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from harness.errors import InputError
+from harness.errors import InputError, StoppedError
 from harness.execution.budgets import spend_budgets
-from harness.execution.heats import Heat, heats_of
+from harness.execution.heats import Heat, heats_of, shares_of
 from harness.execution.measured import Measured
 from harness.execution.plan import Plan
 from harness.execution.provenance import describe_run
@@ -24,6 +24,7 @@ from harness.execution.station import Place, Station
 from harness.execution.trajectories import trajectories
 from harness.execution.worker import CONDITIONS, Worker
 from harness.metrics.score import Score
+from harness.nn.device import kept_to_cpu
 from harness.questions import Budgets
 from harness.store.folder import INFO_FILE, Row, Run, is_unfinished, read_run, records, write_run, write_traces
 from harness.store.journal import Entry, Journal
@@ -43,6 +44,8 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
     setups = place.setups(plan.suite)
     if plan.suite.budgets and plan.suite.budgets.joules and setups[0].device != "cuda":
         raise InputError(f"suite {plan.suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
+    if not (plan.suite.budgets or plan.suite.workers):  # devices that would only stand by are left to others
+        setups = setups[: len(shares_of(heats_of(plan), plan.suite.repeats, len(setups)))]
     with journal.held(resume), _Bar.on(console) as bar:
         if begun := journal.begun():
             check_same(begun[0], info | {"hardware": begun[0]["hardware"]}, out)
@@ -69,7 +72,12 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
             missing = [heat for heat in heats_of(plan) if heat.number not in done]
             if begun:
                 console.print(f"Resuming: {sum(len(heat.cells) for heat in missing):,} cells are missing")
-            bar.follow(plan, missing, stations, keep, profile=profile)
+            failures = journal.failures()
+            try:
+                bar.follow(plan, missing, stations, keep, profile=profile, failures=failures)
+            except StoppedError:
+                journal.keep_failures(failures)  # or a cell that spoils its device would stop every resumed run too
+                raise
             real = real_text_scores(plan, stations[0])
         bar.show("writing the run folder")
         run = finish(plan, info, journal.entries(), real)
@@ -135,7 +143,9 @@ def _with_budgets_spent(
         return list(records(finish(probes, info, entries, real[0]).results))
 
     listed = set(plan.trials)
-    plan, choices = spend_budgets(plan, budgets, probe)
+    # Whatever the driver has to score itself must stay off a GPU that a worker is about to time.
+    with kept_to_cpu() if info["executor"] != "local" else nullcontext():
+        plan, choices = spend_budgets(plan, budgets, probe)
     return plan, {"budgets": choices, "chosen_cells": [n for n, trial in enumerate(plan.trials) if trial not in listed]}
 
 

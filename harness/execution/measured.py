@@ -26,6 +26,7 @@ class Measured:
     workers: list[Hardware]
     preparation: Preparation | None = None
     timings: list[Repeat] = field(default_factory=list)
+    readings: list[tuple[Hardware, float]] = field(default_factory=list)  # of the reference workload
     outputs: Outputs | None = None
     energy: Energy | None = None
     idle_watts: float | None = None
@@ -37,6 +38,7 @@ class Measured:
 
     def add(self, timing: Timing, repeat: int, reference: float | None) -> None:
         self.timings.append(Repeat(repeat, self.workers[0], timing.seconds, reference))
+        self.readings += [(self.workers[0], reference)] if reference else []
         self.problems += timing.problems
         self.outputs = self.outputs or timing.outputs
         if timing.outputs.ids != self.outputs.ids:
@@ -74,6 +76,7 @@ def _joined(parts: list[Measured]) -> Measured:
     return replace(
         parts[0],
         workers=[each for part in parts for each in part.workers],
+        readings=[each for part in parts for each in part.readings],
         ceilings=[each for part in parts for each in part.ceilings],
         problems=[each for part in parts for each in part.problems],
     )

@@ -68,6 +68,7 @@ def _describe_model(entrant: Entrant) -> dict[str, Any]:
         "method": checkpoint.method,
         "weights": checkpoint.source if entrant.trained else "random",
         "weights_hash": checkpoint.digest(),
+        "tokenizer_hash": hashlib.sha256(entrant.codec.tokenizer.to_str().encode()).hexdigest(),
         "trained": entrant.trained,
         "parameters": entrant.parameters,
         "config": checkpoint.config,

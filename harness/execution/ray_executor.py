@@ -178,7 +178,8 @@ def _manned(crew: _Crew, setups: list[Setup]) -> Iterator[list[Station]]:
 
 
 def _cluster(ray: Any) -> Cluster:
-    return Cluster([node["Resources"] for node in ray.nodes() if node["Alive"]], ray.available_resources())
+    nodes, free = [node for node in ray.nodes() if node["Alive"]], ray._private.state.available_resources_per_node()
+    return Cluster([node["Resources"] for node in nodes], [free.get(node["NodeID"], {}) for node in nodes])
 
 
 @contextmanager
@@ -214,7 +215,7 @@ class PrivateRay(Place):
         options = {"num_cpus": sum(setup.threads for setup in setups), "object_store_memory": _OBJECT_STORE_BYTES}
         with private_home(), _connected(ray, address="local", include_dashboard=False, **options):
             if setups[0].device == "cuda":  # Ray would wait for ever for a GPU that it does not see
-                found = Cluster(resources := [ray.cluster_resources()], resources[0])
+                found = Cluster(resources := [ray.cluster_resources()], resources)
                 if not found.has_gpu or found.capacity(suite.accelerator) < len(setups):
                     raise InputError(f"Ray sees only {found} here; try --local")
             with _manned(_Crew(ray, worker_type, suite, code, here), setups) as stations:

@@ -63,6 +63,7 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
     assert measured.outputs is not None
     entry.result |= _figures(measured, entry.result["samples"])
     entry.timings, entry.outputs = [each._asdict() for each in measured.timings], measured.outputs.texts
+    entry.readings = measured.readings
     entry.power = list(measured.energy.trace) if measured.energy else []
     entry.profile = measured.profile.seconds if measured.profile else None
     if measured.scores is not None:

@@ -43,7 +43,7 @@ def _terms(info: dict[str, Any]) -> dict[str, Any]:
     terms |= {f"task.{key}": value for key, value in suite["task"].items() if key not in (*DATA_PLACES, "kind")}
     terms |= {"the data": info["task"]["data_hash"], "the list of models": list(info["models"])}
     for name, model in info["models"].items():
-        terms[f"the weights of {name}"] = model["weights_hash"]
+        terms[f"the weights of {name}"] = model["weights_hash"], model["tokenizer_hash"]
         terms[f"the entry of {name}"] = model["config"], *(suite["models"][name][key] for key in ("settings", "task"))
         terms[f"the method of {name}"] = model["method"].rpartition(":")[2]
     terms |= {"the code": info["code_hash"], "the version of torch": info["versions"]["torch"]}

@@ -1,14 +1,14 @@
 """Hands each share to a free worker, or to another if that one is lost, and passes on each finished heat."""
 
 import threading
-from collections import Counter, deque
+from collections import ChainMap, Counter
 from collections.abc import Callable
 
 from harness.errors import StoppedError
 from harness.execution.heats import Heat, Share, shares_of
 from harness.execution.measured import Measured, joined_rounds, joined_shards
 from harness.execution.plan import Cell, Plan
-from harness.execution.station import Station, WorkerLostError
+from harness.execution.station import OverTimeError, Station, WorkerLostError
 from harness.execution.turn import OUT_OF_MEMORY, Bench, Turn
 
 MOST_DEATHS = 3  # of workers under one cell, before the cell is taken to be the cause
@@ -26,17 +26,20 @@ class Schedule:
         announce: Callable[[str], None] = lambda _: None,
         energy: bool = True,
         profile: bool = False,
+        failures: dict[int, str] | None = None,
     ) -> None:
+        """`failures`, by cell, are those known beforehand. New ones are added."""
         self.plan, self.stations, self.finished, self.announce = plan, stations, finished, announce
         self.energy, self.profile = energy, profile
-        self._waiting = deque(shares_of(heats, plan.suite.repeats, len(stations)))
+        self._waiting = shares_of(heats, plan.suite.repeats, len(stations))
         self._parts: dict[int, dict[Share, dict[int, Measured] | None]] = {heat.number: {} for heat in heats}
         for share in self._waiting:
             self._parts[share.heat.number][share] = None
-        self._failures: dict[int, str] = {}
-        self._deaths: Counter[int] = Counter()
+        self._failures = {} if failures is None else failures
+        self._deaths: Counter[tuple[Share, int]] = Counter()
+        self._tried: dict[Share, set[Station]] = {}  # those that are to leave a share to others
         self._changed = threading.Condition()
-        self._alive = len(stations)
+        self._alive = set(stations)
         self._error: BaseException | None = None
 
     def run(self) -> None:
@@ -56,30 +59,41 @@ class Schedule:
     def _drive(self, station: Station) -> None:
         try:
             bench = Bench(station)
-            while share := self._take():
+            while share := self._take(station):
                 if not self._measure(share, bench):
                     if self._error or not station.revive():
-                        self._retire()
+                        self._retire(station)
                         return
                     bench = Bench(station)
         except BaseException as error:
             self._stop(error)
 
-    def _take(self) -> Share | None:
+    def _take(self, station: Station) -> Share | None:
         """With nothing waiting, a worker stands by in case another is lost."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or not self._parts or self._error)
-            return self._waiting.popleft() if self._waiting and not self._error else None
+            while self._parts and not self._error:
+                for share in self._waiting:
+                    if station not in (tried := self._tried.get(share, set())) or self._alive <= tried:
+                        self._waiting.remove(share)
+                        return share
+                self._changed.wait()
+            return None
 
     def _measure(self, share: Share, bench: Bench) -> bool:
         """False if the worker was lost."""
         self._end_sweeps(share.cells)
-        turn = Turn(self.plan, bench, share, self._failures, self.announce, self.energy, self.profile)
+        failed: dict[int, str] = {}
+        turn = Turn(self.plan, bench, share, ChainMap(failed, self._failures), self.announce, self.energy, self.profile)
         try:
-            part = turn.run()
+            part = turn.warm_up()
+            if failed and self._ask_another(share, bench.station):
+                return True
+            turn.time(part)
         except WorkerLostError as error:
+            self._failures.update(failed)
             self._put_back(share, turn.working_on, str(error))
             return False
+        self._failures.update(failed)
         with self._changed:
             parts = self._parts[share.heat.number]
             parts[share] = part
@@ -108,26 +122,41 @@ class Schedule:
                 arguments = self.plan.workloads[cell.model], cell, own.outputs
                 try:
                     own.scores = bench.station.call("score", *arguments, limit=self.plan.suite.time_limit)
-                except WorkerLostError:
+                except (WorkerLostError, OverTimeError):
                     return False
                 except Exception:
                     continue
         return True
 
+    def _ask_another(self, share: Share, station: Station) -> bool:
+        """A node that lacks a file, or whose GPU another job has filled, would fail cell after cell, and quickly.
+
+        So a failure in warm-up stands only after a second try, on another node if there is one.
+        """
+        with self._changed:
+            if share in self._tried or len(self._alive) < 2:
+                return False
+            same_node = {each for each in self._alive if each.hardware["node"] == station.hardware["node"]}
+            self._tried[share] = same_node if same_node < self._alive else {station}
+            self._put_back(share, [], "")
+            return True
+
     def _put_back(self, share: Share, suspects: list[Cell], cause: str) -> None:
+        """Deaths are counted by share, since one node can take many shares of a cell with it."""
         with self._changed:
             for cell in suspects:
-                self._deaths[cell.number] += 1
-                if self._deaths[cell.number] >= MOST_DEATHS:
+                self._deaths[share, cell.number] += 1
+                if self._deaths[share, cell.number] >= MOST_DEATHS:
                     self._failures[cell.number] = f"its worker died {MOST_DEATHS} times, the last time as {cause}"
-            self._waiting.appendleft(share)
+            self._waiting.insert(0, share)
             self._changed.notify_all()
 
-    def _retire(self) -> None:
+    def _retire(self, station: Station) -> None:
         with self._changed:
-            self._alive -= 1
+            self._alive.remove(station)
             if not self._alive and self._parts:
-                self._stop(StoppedError("every worker was lost, and no device is free to replace them"))
+                self._stop(StoppedError("every worker was lost, and none could be replaced"))
+            self._changed.notify_all()
 
     def _stop(self, error: BaseException) -> None:
         with self._changed:

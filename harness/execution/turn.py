@@ -1,6 +1,6 @@
 """One worker's turn at a share: load, warm up, time in rounds, and measure energy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -15,6 +15,7 @@ from harness.measure.audit import AuditError
 
 OUT_OF_MEMORY = "out of memory"
 _CELLS_BETWEEN_RELEASES = 64  # each leaves its graphs on the device
+_LEAST_UPKEEP_SECONDS = 60
 
 
 @dataclass
@@ -32,20 +33,23 @@ class Turn:
     plan: Plan
     bench: Bench
     share: Share
-    failures: dict[int, str]  # by cell, for the whole run
+    failures: MutableMapping[int, str]  # by cell
     announce: Callable[[str], None]
     energy: bool
     profile: bool
     working_on: list[Cell] = field(default_factory=list)  # who is to blame if the worker is lost
 
-    def run(self) -> dict[int, Measured]:
-        """Raises `WorkerLostError` if the share must be measured again, from its start."""
-        cells, repeats = self.share.cells, self.share.repeats
-        measured = {cell.number: Measured([self.bench.station.hardware]) for cell in cells}
+    def warm_up(self) -> dict[int, Measured]:
+        """This and `time` raise `WorkerLostError` if the share must be measured again, from its start."""
+        measured = {cell.number: Measured([self.bench.station.hardware]) for cell in self.share.cells}
         self._load()
-        for cell in cells:
+        for cell in self.share.cells:
             self.announce(f"warming up {cell.label}")
             measured[cell.number].preparation = self._attempt([cell], "prepare", cell)
+        return measured
+
+    def time(self, measured: dict[int, Measured]) -> None:
+        cells, repeats = self.share.cells, self.share.repeats
         for repeat in repeats:
             ceiling = self._attempt(cells, "ceiling") if self.plan.suite.ceiling else None
             # Every other round runs backwards, so that steady drift favours no cell.
@@ -63,13 +67,12 @@ class Turn:
         for cell in cells if self.profile and 0 in repeats else ():  # last: the profiler leaves hooks behind
             if not cell.inputs.start:
                 measured[cell.number].profile = self._attempt([cell], "profile", cell.number)
-        return measured
 
     def _load(self) -> None:
         bench, cells = self.bench, self.share.cells
+        self._upkeep("check")
         if bench.models != {cell.model for cell in cells} or bench.cells >= _CELLS_BETWEEN_RELEASES:
-            self.working_on = cells
-            bench.station.call("release")
+            self._upkeep("release")
             bench.models, bench.cells = set(), 0
             bench.idle_watts = self._attempt(cells, "idle_watts") if self.energy else None
             for model, own in groupby(cells, lambda cell: cell.model):
@@ -90,12 +93,16 @@ class Turn:
             raise
         except Exception as error:
             self.failures.update({cell.number: reason_for(error, limit) for cell in self.working_on})
+        self._upkeep("check")
+        return None
+
+    def _upkeep(self, method: str) -> None:
+        """A worker that fails at this is lost, and no cell is to blame."""
         self.working_on = []
         try:
-            self.bench.station.call("check", limit=limit)
+            self.bench.station.call(method, limit=max(self.plan.suite.time_limit, _LEAST_UPKEEP_SECONDS))
         except Exception as error:
             raise WorkerLostError(str(error)) from None
-        return None
 
 
 def reason_for(error: Exception, limit: float) -> str:

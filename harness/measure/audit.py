@@ -63,11 +63,11 @@ class _Auditor:
             key = (function, *map(_signature, _leaves((args, kwargs))))
             if function.mark.part and any(each.isnan().any() for each in _tensors(args)):
                 raise AuditError(f"{function.name} was given NaN logits")
-            expected = None
+            copies = None
             if key not in self._known:
                 cost = self._known[key] = Cost()
                 with FlopCounter() as counter:
-                    expected = self._count(function, *copy.deepcopy((args, kwargs)), cost.calls)
+                    expected = self._count(function, *(copies := copy.deepcopy((args, kwargs))), cost.calls)
                 cost.flops = counter.flops
             self._running = True
             with _stance(self.engine, "default"):
@@ -75,8 +75,9 @@ class _Auditor:
             self._running = False
             if any(each.isnan().any() for each in _tensors(result)):
                 raise AuditError(f"{function.name} gave NaN")
-            if expected is not None and self.engine.tuned:
-                _compare(function.name, result, expected, TOLERANCE[self.engine.dtype])
+            if copies and self.engine.tuned:  # a function with no result works by writing to a cache
+                fast, eager = ((args, kwargs), copies) if result is None else (result, expected)
+                _compare(function.name, fast, eager, TOLERANCE[self.engine.dtype])
         self.total.flops += self._known[key].flops
         self.total.calls += self._known[key].calls
         return result

@@ -8,6 +8,7 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from harness.errors import InputError
+from harness.nn.device import default_device
 
 LONGEST_WINDOW = 4096  # bounds the logits of judges with very long contexts
 
@@ -47,7 +48,7 @@ def load_judge(name: str) -> Judge:
     model, report = _from_pretrained(AutoModelForCausalLM, name, dtype=torch.float32, output_loading_info=True)
     if report["missing_keys"]:
         raise InputError(f"The judge {name} lacks the weight {min(report['missing_keys'])}. Name a complete causal LM.")
-    model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    model.to(default_device()).eval()
     context = getattr(model.config.get_text_config(), "max_position_embeddings", LONGEST_WINDOW)
     judge = Judge(model, load_tokenizer(name), min(context, LONGEST_WINDOW))
     # transformers also loads BERT and its kin as "causal" models, and they see the token they are to predict.

@@ -5,15 +5,29 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import torch
 
 from harness.errors import InputError
 
+_cpu_only = ContextVar("cpu_only", default=False)
+
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if torch.cuda.is_available() and not _cpu_only.get() else "cpu")
+
+
+@contextmanager
+def kept_to_cpu() -> Iterator[None]:
+    token = _cpu_only.set(True)
+    try:
+        yield
+    finally:
+        _cpu_only.reset(token)
 
 
 def device_name(device: torch.device) -> str:

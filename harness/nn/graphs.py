@@ -29,7 +29,7 @@ class Graphs:
 
     def wrap(self, region: Callable[..., Any]) -> Callable[..., Any]:
         known: dict[tuple[Any, ...], _Captured] = {}
-        homes: dict[Hashable, Cache] = {}  # one for each shape, so the graphs that read a cache are few too
+        homes: dict[Hashable, Cache] = {}  # by place in the result and shape, so few graphs read a cache
 
         def replay(*args: Any, **kwargs: Any) -> Any:
             if torch.cuda.current_stream() == self._stream:  # inside another region, whose graph will hold this one
@@ -54,12 +54,12 @@ class Graphs:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):  # compiles and autotunes, which a capture may not
             leaves = tree_leaves(run())
-        for cache in (each for each in leaves if isinstance(each, Cache)):
-            homes.setdefault(cache.shape, cache)
+        caches = (each for each in leaves if isinstance(each, Cache))
+        in_order = iter([homes.setdefault((place, cache.shape), cache) for place, cache in enumerate(caches)])
         copied_out = all(each is None or isinstance(each, Tensor | Cache) for each in leaves)
         graph = torch.cuda.CUDAGraph()
         with _no_collection(), torch.cuda.graph(graph, self._shared_pool if copied_out else None, self._stream):
-            outputs = tree_map_only(Cache, lambda cache: homes[cache.shape].copy_(cache), run())
+            outputs = tree_map_only(Cache, lambda cache: next(in_order).copy_(cache), run())
         self.count += 1
         self.seconds += time.perf_counter() - start
         return _Captured(graph, inputs, outputs)

@@ -147,8 +147,8 @@ class Block(nn.Module):
     def _heads(self, x: Tensor, attending: _Attending, norm: nn.Module | None = None) -> Tensor:
         """[batch, heads, length, head width]. Queries and keys, which come with their `norm`, are rotated too."""
         x = x.unflatten(-1, (self.heads, -1))
-        if isinstance(norm, nn.RMSNorm):  # under autocast the weight is wider than x
-            x = F.rms_norm(x, norm.normalized_shape, norm.weight.to(x.dtype), norm.eps)
+        if isinstance(norm, nn.RMSNorm):  # under autocast the weight is wider than x, and on a GPU the result too
+            x = F.rms_norm(x, norm.normalized_shape, norm.weight.to(x.dtype), norm.eps).to(x.dtype)
         if norm is not None and attending.rotation is not None:
             x = _rotate(x, attending.rotation)
         return (attending.packing.unpack(x) if attending.packing else x).transpose(1, 2)

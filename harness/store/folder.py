@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -150,8 +151,8 @@ def is_run_id(name: str | Path) -> bool:
 def default_folder(suite: str, resume: bool) -> Path:
     """A new folder under `runs` or, to resume, the suite's latest."""
     if not resume:
-        return Path("runs", f"{suite}-{datetime.now():%Y%m%d-%H%M%S}")
-    found = sorted(Path("runs").glob(f"{suite}-{'[0-9]' * 8}-{'[0-9]' * 6}/{INFO_FILE}"))
+        return Path("runs", f"{suite}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")  # runs may start together
+    found = sorted(Path("runs").glob(f"{suite}-{'[0-9]' * 8}-{'[0-9]' * 6}-????/{INFO_FILE}"))
     if not found:
         raise InputError(f"there is no run of {suite} in ./runs to resume; name its folder with --out")
     return found[-1].parent

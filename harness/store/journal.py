@@ -1,11 +1,12 @@
 """The finished cells of a run in progress: a file for each heat, from which the run's tables are put together."""
 
 import json
-import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class Entry:
 
     result: dict[str, Any]
     timings: list[dict[str, Any]] = field(default_factory=list)  # each with its `worker` described in full
+    readings: list[tuple[dict[str, Any], float]] = field(default_factory=list)  # workers, with a reference time
     outputs: list[str] = field(default_factory=list)  # for every input under the first seed, then under the next
     unscored_ids: list[list[int]] | None = None  # kept while the outputs wait to be scored
     power: list[tuple[float, float]] = field(default_factory=list)
@@ -88,6 +90,13 @@ class Journal:
     def add(self, heat: int, entries: list[Entry]) -> None:
         write_json(self._own / f"heat-{heat}.json", [vars(each) for each in entries])
 
+    def keep_failures(self, failures: dict[int, str]) -> None:
+        """Of cells whose heat has not finished."""
+        write_json(self._own / "failures.json", list(failures.items()))
+
+    def failures(self) -> dict[int, str]:
+        return dict(self._read("failures.json")) if (self._own / "failures.json").exists() else {}
+
     def heats(self) -> list[int]:
         return sorted(int(path.stem.removeprefix("heat-")) for path in self._own.glob("heat-*.json"))
 
@@ -99,10 +108,13 @@ class Journal:
 
     def remove(self) -> None:
         """With the halves of files that a kill left."""
-        if self._own.exists():
-            shutil.rmtree(self._own, ignore_errors=True)  # a network file system keeps the open lock's name
-            for path in self.folder.glob(".*.partial.*"):
+        for pattern in ("heat-*.json", "inputs.json", "failures.json", "lock"):
+            for path in self._own.glob(pattern):
                 path.unlink()
+        for path in (*self._own.glob(".*.partial.*"), *self.folder.glob(".*.partial.*")):
+            path.unlink()
+        with suppress(OSError):
+            self._own.rmdir()
 
     def _read(self, name: str) -> Any:
         try:
@@ -114,12 +126,18 @@ class Journal:
 def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> Run:
     hardware, signatures, profiles = list(info["hardware"]), dict[str, str](), dict[str, Any]()
     results, timings, power, samples, resamples = [], [], [], {}, {}
+    readings = defaultdict(list)
+
+    def number_of(worker: dict[str, Any]) -> int:
+        hardware.extend([worker] * (worker not in hardware))
+        return hardware.index(worker)
+
     for entry in entries:
         keys, cell = {key: entry.result[key] for key in _CELL_KEYS}, entry.result["cell"]
         results.append(entry.result)
-        for timing in entry.timings:
-            hardware += [timing["worker"]] * (timing["worker"] not in hardware)
-            timings.append(keys | timing | {"worker": hardware.index(timing["worker"])})
+        timings += [keys | timing | {"worker": number_of(timing["worker"])} for timing in entry.timings]
+        for worker, seconds in entry.readings:
+            readings[number_of(worker)].append(seconds)
         power += [{"cell": cell, "seconds": seconds, "watts": watts} for seconds, watts in entry.power]
         signatures |= entry.signatures
         profiles |= {str(cell): entry.profile} if entry.profile else {}
@@ -129,6 +147,7 @@ def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> 
             resamples[cell] = pd.DataFrame({"cell": cell} | entry.resamples).reset_index(names="resample")
     for rows in (results, timings, power):
         rows.sort(key=lambda row: row["cell"])
+    hardware = [each | {"reference": median(readings[n]) if readings[n] else None} for n, each in enumerate(hardware)]
     info = info | {"hardware": hardware, "signatures": signatures, "profiles": profiles}
     return make_run(info, results, timings, _stacked(samples), power, _stacked(resamples))
 

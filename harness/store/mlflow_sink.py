@@ -9,12 +9,13 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -50,7 +51,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from sqlalchemy import URL, make_url
-from sqlalchemy.exc import SQLAlchemyError
 
 FLUSH_SECONDS = 15.0
 PATIENCE_SECONDS, _PATIENCE_FOR_A_CELL = 20.0, 0.2  # with a server, at the end of a run
@@ -60,7 +60,7 @@ _LONGEST_TAG = 5000  # on older servers
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
 _NUMERIC_PARAMS = ("cell", "batch_size", "samples", "seeds", "trained", "heat")
 _TAGS = ("status", "reason", "warning")
-_STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError, ImportError, ValueError)  # the last two: a bad URI
+_SECONDS_TO_CLOSE_CURVES = 2  # after Ctrl-C
 
 
 class Logged(NamedTuple):
@@ -75,7 +75,9 @@ class Logged(NamedTuple):
 def log_run(folder: Path) -> Logged:
     """Log a parent run with the record and the report, and a child a cell. What is there already is kept."""
     run = read_run(folder)
-    with _explained(f"The run itself is safe in {folder}. ", advice=f"To upload it later: {sync_command(folder)}"):
+    one_at_a_time = FileLock(Path(tempfile.gettempdir(), f"ncm-bench-{os.getuid()}-{run.identity}.lock"))
+    later = f"To upload it later: {sync_command(folder)}"
+    with _explained(f"The run itself is safe in {folder}. ", advice=later), one_at_a_time:
         store = _Store(run.info["name"])
         parents = store.search(f"tags.identity = '{run.identity}'")
         whole = next((each for each in parents if each.info.status != "RUNNING"), None)
@@ -246,21 +248,20 @@ class TrainingLog:
         self._queue.append((dict(metrics), step, _now()))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt)
+        self._status = "FINISHED" if kind is None else "KILLED" if interrupted else "FAILED"
         self._stop.set()
-        self._writer.join()
-        status = "FINISHED" if kind is None else "KILLED" if issubclass(kind, KeyboardInterrupt) else "FAILED"
-        try:
-            self._flush()
-            self._store.client.set_terminated(self._run, status)
-        except _STORE_ERRORS as error:
-            logging.getLogger(__name__).warning("MLflow lacks the end of the training curves: %s", _public(str(error)))
+        self._writer.join(_SECONDS_TO_CLOSE_CURVES if interrupted else PATIENCE_SECONDS)
 
     def _write_until_stopped(self) -> None:
         while not self._stop.wait(FLUSH_SECONDS):
-            try:
+            with suppress(Exception):  # the points stay queued for the next try
                 self._flush()
-            except _STORE_ERRORS:
-                continue  # the points stay queued for the next try
+        try:
+            self._flush()
+            self._store.client.set_terminated(self._run, self._status)
+        except Exception as error:
+            logging.getLogger(__name__).warning("MLflow lacks the end of the training curves: %s", _public(str(error)))
 
     def _flush(self) -> None:
         points = self._queue[:]
@@ -325,7 +326,9 @@ class _Store:
 def _explained(comfort: str = "", doing: str = "log to", advice: str = _ADVICE) -> Iterator[None]:
     try:
         yield
-    except _STORE_ERRORS as error:
+    except InputError:
+        raise
+    except Exception as error:  # each database driver and artifact store has errors of its own
         place = os.environ.get("MLFLOW_TRACKING_URI") or "./mlflow.db"
         cause = str(error).partition("\n")[0]
         raise InputError(_public(f"MLflow cannot {doing} {place} ({cause}). {comfort}{advice}")) from None

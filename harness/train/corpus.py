@@ -56,8 +56,10 @@ def tokenized(pairs: Callable[[], Iterable[Pair]], codec: Codec, data_key: objec
     folder = cached("corpus", [FORMAT, data_key, codec.tokenizer.to_str(), asdict(layout)], write)
     count, truncated, digest = json.loads((folder / "rows.json").read_text())
     prompts, prompt_lengths, targets = (
-        # An empty file can't be mapped.
-        np.memmap(folder / name, dtype, "r", shape=(count, *shape)) if all(shape) else np.zeros((count, 0), dtype)
+        # An empty file can't be mapped. Ray shares a plain array among a node's workers, but would copy a memmap.
+        np.asarray(np.memmap(folder / name, dtype, "r", shape=(count, *shape)))
+        if all(shape)
+        else np.zeros((count, 0), dtype)
         for name, shape in shapes.items()
     )
     return TrainingSet(prompts, prompt_lengths, targets, truncated, digest)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import queue
+import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
@@ -37,6 +38,7 @@ from harness.train.team import Team
 from harness.train.worker import Material, Trained, TrainingWorker
 
 _SUMMARY_ROWS = 1000
+_BUILDING = threading.Lock()  # building a model seeds a generator that all threads share
 
 
 def train_suite(
@@ -126,9 +128,12 @@ class _Job:
                 raise InputError(f"{folder}: another process is training this model") from None
             except OSError as error:
                 raise InputError(f"{folder}: {error.strerror}; choose another --out") from None
-            saved = (
-                (folder / PROGRESS).read_bytes() if (folder / PROGRESS).exists() else self._shared_first_stage(model)
-            )
+            with _BUILDING:
+                saved = (
+                    (folder / PROGRESS).read_bytes()
+                    if (folder / PROGRESS).exists()
+                    else self._shared_first_stage(model)
+                )
             team.call("begin", self.material, model.untrained, model.fingerprint, saved)
             with self.display.following(model.name) as show:
                 while report := team.call("advance"):
