@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 from harness.errors import InputError, require
 from harness.execution.in_process import InProcess
-from harness.execution.ray_executor import PrivateRay, joined
 from harness.execution.station import Place
 
 
@@ -14,4 +13,6 @@ def open_place(local: bool, address: str | None) -> AbstractContextManager[Place
     if local:
         return nullcontext(InProcess())
     require("ray", "add --local")
+    from harness.execution.ray_executor import PrivateRay, joined
+
     return joined(address) if address else nullcontext(PrivateRay())

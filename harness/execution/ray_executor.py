@@ -10,12 +10,14 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
+
+import psutil
 
 from harness.errors import InputError, StoppedError
 from harness.execution import actor, placement
@@ -185,7 +187,8 @@ def _cluster(ray: Any) -> Cluster:
 @contextmanager
 def _connected(ray: Any, **options: Any) -> Iterator[None]:
     """Ray takes over SIGTERM, and puts the working folder on the workers' import path, where it may hide a library."""
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, driver = signal.getsignal(signal.SIGTERM), psutil.Process()
+    before = set(driver.children(recursive=True))
     try:
         with chdir(Path(actor.__file__).parent.anchor):
             ray.init(logging_level="error", **options)
@@ -193,7 +196,11 @@ def _connected(ray: Any, **options: Any) -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
         yield
     finally:
+        started = set(driver.children(recursive=True)) - before
         ray.shutdown()
+        for process in started:  # an agent that is still starting outlives the shutdown
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 class PrivateRay(Place):

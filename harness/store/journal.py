@@ -61,6 +61,7 @@ class Journal:
     @contextmanager
     def held(self, resume: bool) -> Iterator[None]:
         """Take the folder. If the run ends before it has begun, the folder is free again."""
+        existed = self.folder.exists()
         if not (resume and is_unfinished(self.folder)):
             claim(self.folder)
         self._own.mkdir(exist_ok=True)
@@ -75,6 +76,8 @@ class Journal:
                 if is_unfinished(self.folder) and self.begun() is None:
                     self.remove()
                     (self.folder / INFO_FILE).unlink()
+                    if not existed and not any(self.folder.iterdir()):
+                        self.folder.rmdir()
 
     def begin(self, info: dict[str, Any], inputs: Inputs, cells: list[dict[str, Any]]) -> None:
         """`cells` name every cell that the run is to have."""
