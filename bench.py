@@ -26,6 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 SuiteName = Annotated[str, Argument(metavar="SUITE", help="A built-in suite's name, or a YAML file.")]
 Models = Annotated[str | None, Option(help="Only these models of the suite: a,b.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a suite key.")]
@@ -59,7 +61,7 @@ def _resumable(*more_words: object) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, StoppedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno not in _DISK_FULL:
             raise
         program = [sys.executable, sys.argv[0]] if sys.argv[0].endswith(".py") else ["ncm-bench"]
         cause = error.strerror if isinstance(error, OSError) else str(error) or "interrupted"
@@ -357,6 +359,10 @@ def main() -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in _DISK_FULL:
+            raise
+        sys.exit(f"error: {error}; free some space, or choose another --out")
 
 
 if __name__ == "__main__":
