@@ -216,9 +216,12 @@ def sample(
     from harness.suite import HubFolder
 
     overrides = _overrides(assignments)
+    by_path = subfolder or revision or method or (not suite and ("/" in model or preview.holds_weights(Path(model))))
+    if by_path and (suite or weights):
+        raise InputError("--suite and --weights go with a suite's model; --method, --subfolder and --revision do not")
     if subfolder or revision:
         subject = preview.from_weights(HubFolder(hub=model, subfolder=subfolder, revision=revision), method)
-    elif not suite and (method or "/" in model or preview.holds_weights(Path(model))):
+    elif by_path:
         subject = preview.from_weights(model, method)
     else:
         suite_keys = [each for each in overrides if "." in each[0]]

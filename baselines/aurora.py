@@ -10,7 +10,14 @@ from torch import Tensor, nn
 
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.diffusion import training_times
-from baselines.left_to_right import Progress, block_masks, seen_through, up_to_the_end, window_for
+from baselines.left_to_right import (
+    Progress,
+    block_before,
+    block_masks,
+    blocks_of,
+    seen_through,
+    up_to_the_end,
+)
 from baselines.query_autoencoder import AutoencoderConfig, QueryAutoencoder
 from harness.method import Batch, Method, Settings, Stage
 from harness.nn.cache import Cache
@@ -172,13 +179,12 @@ class Aurora(Method):
         return loss + self.config.consistency_weight * _mean_error(predicted[:half], wanted, scored[:half])
 
     def sample(self, batch: Batch, settings: AuroraSettings) -> Tensor:
-        length, size = self.layout.length, self.config.block
+        size = self.config.block
         cache, progress = self._begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
         decoder_cache, latents = self._begin_decoding(progress.tokens), None
         draws = settings.steps if settings.solver == "stochastic" else 1
-        for index, places in enumerate(self.places.split(size)):
+        for places, window in blocks_of(self.places, size):
             noise = settings.temperature * batch.normal(draws, len(places), self.config.width)
-            window = window_for((index + 1) * size, length)
             latents, tokens = self._next_block(latents, cache, decoder_cache, places, window, noise, settings)
             if progress.add(tokens):
                 break
@@ -206,7 +212,7 @@ class Aurora(Method):
         """Remember the `last` block's latents, then solve for those at `places` and decode them."""
         guidance = Guidance(settings.guidance)
         if last is not None:
-            before = places[:1] + self.places[: last.shape[1]] - last.shape[1]
+            before = block_before(places, self.config.block)
             self.denoiser.remember(guidance.rows(last), cache, before, seen_through(before, window))
         levels = torch.linspace(1, 0, settings.steps + 1, device=places.device)
         times, seen = time_at(levels), seen_through(places, window)

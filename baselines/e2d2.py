@@ -1,6 +1,6 @@
 """E2D2-style block diffusion: a deep encoder reads each finished block once, and a shallow decoder unmasks the next."""
 
-from typing import Literal, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,16 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.left_to_right import Progress, block_masks, seen_through, up_to_the_end, window_for
-from baselines.unmasking import Unmasking, reveal_counts
-from harness.method import Batch, Settings
+from baselines.left_to_right import (
+    Progress,
+    block_before,
+    block_masks,
+    blocks_of,
+    seen_through,
+    up_to_the_end,
+)
+from baselines.unmasking import Order, Unmasking, UnmaskingSettings, reveal_counts
+from harness.method import Batch
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed, network
 from harness.nn.prompt import Guidance, Prompt
@@ -34,14 +41,10 @@ class E2D2Config(BackboneConfig):
         return self
 
 
-class E2D2Settings(Settings):
+class E2D2Settings(UnmaskingSettings):
     temperature: NonNegativeFloat = 0.0
     steps: int = Field(4, ge=1, le=100_000)  # for each block
-    order: Literal["ancestral", "confidence"] = "confidence"
-
-    @property
-    def deterministic(self) -> bool:
-        return self.shaping.greedy and (self.order == "confidence" or self.steps == 1)
+    order: Order = "confidence"
 
 
 class E2D2(Unmasking):
@@ -80,11 +83,11 @@ class E2D2(Unmasking):
         return self.backbone.logits(self.decoder(x, self.places, caches[1], for_noisy, offset=length))
 
     def sample(self, batch: Batch, settings: E2D2Settings) -> Tensor:
-        length, size = self.layout.length, self.config.block
+        size = self.config.block
         caches, progress = self._begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
         block = None
-        for index, places in enumerate(self.places.split(size)):
-            window, noise = window_for((index + 1) * size, length), batch.uniform(1 + min(settings.steps, size), size)
+        for places, window in blocks_of(self.places, size):
+            noise = batch.uniform(1 + min(settings.steps, size), size)
             block = self._next_block(block, caches, places, window, noise, settings)
             if progress.add(block):
                 break
@@ -101,7 +104,7 @@ class E2D2(Unmasking):
         """Encode the `last` block, then unmask the one at `places`. The last row of `noise` is for the order."""
         guidance, size = Guidance(settings.guidance), len(places)
         if last is not None:
-            before = places[:1] + self.places[: last.shape[1]] - last.shape[1]
+            before = block_before(places, self.config.block)
             self._encode(guidance.rows(last), caches, before, seen_through(before, window))
         tokens, seen = places.new_full((len(noise), size), self.mask_id), seen_through(places, window)
         by_chance = settings.order == "ancestral"

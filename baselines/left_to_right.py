@@ -1,5 +1,7 @@
 """What the samplers that write from left to right share: when to stop, and how much of a cache to read."""
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -65,3 +67,13 @@ def block_masks(length: int, block: int, device: torch.device) -> tuple[Tensor, 
 def seen_through(positions: Tensor, window: int) -> Tensor:
     """The mask [1, window] of a block at `positions`, which sees the slots up to its own last."""
     return torch.arange(window, device=positions.device)[None] <= positions[-1:]
+
+
+def blocks_of(places: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
+    """The places of each block, with the window that it reads."""
+    for index, own in enumerate(places.split(size)):
+        yield own, window_for((index + 1) * size, len(places))
+
+
+def block_before(places: Tensor, size: int) -> Tensor:
+    return places[:1] + torch.arange(-size, 0, device=places.device)

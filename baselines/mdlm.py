@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt
 from torch import Tensor
 
 from baselines import dit
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.diffusion import SLOPE, Diffusion, training_times
-from baselines.unmasking import Unmasking, reveal_counts
-from harness.method import UNDECIDED, Batch, Settings
+from baselines.unmasking import Unmasking, UnmaskingSettings, reveal_counts
+from harness.method import UNDECIDED, Batch
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
@@ -28,18 +27,9 @@ class MDLMConfig(BackboneConfig):
     mask_id: NonNegativeInt | None = None  # where the mask is a token of the vocabulary
 
 
-class MDLMSettings(Settings):
-    steps: int = Field(128, ge=1, le=100_000)
-    order: Literal["ancestral", "confidence"] = "ancestral"
-
-    @property
-    def deterministic(self) -> bool:
-        return self.shaping.greedy and (self.order == "confidence" or self.steps == 1)
-
-
 class MDLM(Diffusion, Unmasking):
     config_type = MDLMConfig
-    settings_type = MDLMSettings
+    settings_type = UnmaskingSettings
 
     def __init__(self, config: MDLMConfig, layout: Layout) -> None:
         super().__init__(config, layout)
@@ -66,13 +56,13 @@ class MDLM(Diffusion, Unmasking):
         losses = F.cross_entropy(self._logits(hidden).flatten(0, 1).float(), targets.flatten(), reduction="none")
         return (losses.view_as(targets) * masked / times).mean()
 
-    def sample(self, batch: Batch, settings: MDLMSettings) -> Tensor:
+    def sample(self, batch: Batch, settings: UnmaskingSettings) -> Tensor:
         cache = self.start(batch.prompt, Guidance(settings.guidance))
         tokens = batch.prompt.tokens.new_full((len(batch), self.layout.length), self.mask_id)
         sampler = self._ancestral if settings.order == "ancestral" else self._by_confidence
         return sampler(tokens, cache, batch, settings)
 
-    def _ancestral(self, tokens: Tensor, cache: Cache | None, batch: Batch, settings: MDLMSettings) -> Tensor:
+    def _ancestral(self, tokens: Tensor, cache: Cache | None, batch: Batch, settings: UnmaskingSettings) -> Tensor:
         """A mask survives from time t to s with chance s/t, so its reveal step is uniform and can be drawn first.
 
         The head then runs only where a step reveals, and a step that reveals nothing in the batch makes no call.
@@ -85,7 +75,7 @@ class MDLM(Diffusion, Unmasking):
             self._trace(batch, tokens)
         return tokens
 
-    def _by_confidence(self, tokens: Tensor, cache: Cache | None, batch: Batch, settings: MDLMSettings) -> Tensor:
+    def _by_confidence(self, tokens: Tensor, cache: Cache | None, batch: Batch, settings: UnmaskingSettings) -> Tensor:
         length = self.layout.length
         masked = torch.arange(length, device=tokens.device).repeat(len(batch), 1)
         for count in reveal_counts(length, settings.steps):
@@ -95,7 +85,7 @@ class MDLM(Diffusion, Unmasking):
 
     @graphed
     def _reveal(
-        self, tokens: Tensor, cache: Cache | None, places: Tensor, noise: Tensor, settings: MDLMSettings
+        self, tokens: Tensor, cache: Cache | None, places: Tensor, noise: Tensor, settings: UnmaskingSettings
     ) -> Tensor:
         """Draw the tokens at `places`, which index the flattened batch. A repeated place repeats its draw."""
         logits = self._logits(self._hidden(tokens, cache, settings).flatten(0, 1)[places])
@@ -104,12 +94,18 @@ class MDLM(Diffusion, Unmasking):
 
     @graphed
     def _commit(
-        self, tokens: Tensor, cache: Cache | None, masked: Tensor, count: int, noise: Tensor, settings: MDLMSettings
+        self,
+        tokens: Tensor,
+        cache: Cache | None,
+        masked: Tensor,
+        count: int,
+        noise: Tensor,
+        settings: UnmaskingSettings,
     ) -> tuple[Tensor, Tensor]:
         logits = self._logits(self._hidden(tokens, cache, settings).take_along_dim(masked[..., None], dim=1))
         return self.commit_likeliest(tokens, masked, logits, count, noise, settings.shaping)
 
-    def _hidden(self, tokens: Tensor, cache: Cache | None, settings: MDLMSettings) -> Tensor:
+    def _hidden(self, tokens: Tensor, cache: Cache | None, settings: UnmaskingSettings) -> Tensor:
         guidance = Guidance(settings.guidance)
         return guidance.mix(self.backbone.hidden(guidance.rows(tokens), cache))
 

@@ -1,11 +1,25 @@
-"""Revealing tokens a few at a time, the likeliest first."""
+"""Revealing tokens a few at a time."""
+
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from harness.method import Method
+from harness.method import Method, Settings
 from harness.nn.categorical import Shaping
 from harness.nn.marks import picking
+
+Order = Literal["ancestral", "confidence"]
+
+
+class UnmaskingSettings(Settings):
+    steps: int = Field(128, ge=1, le=100_000)
+    order: Order = "ancestral"
+
+    @property
+    def deterministic(self) -> bool:
+        return self.shaping.greedy and (self.order == "confidence" or self.steps == 1)
 
 
 def reveal_counts(length: int, steps: int) -> list[int]:

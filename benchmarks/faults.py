@@ -95,7 +95,7 @@ class Trial:
         assert found == list(enumerate(run.results["seconds"]))
 
     def _logged(self) -> list:
-        from harness.store.mlflow_sink import existing_store
+        from harness.store.mlflow_store import existing_store
 
         with existing_store() as client:
             experiment = client.get_experiment_by_name(self.suite.stem)
@@ -115,7 +115,7 @@ class Trial:
             time.sleep(0.05)
 
 
-def torment(folder: Path, cluster: Cluster, faults: int, seed: int, each_run: int = 4) -> Counter[str]:
+def torment(folder: Path, cluster: Cluster, faults: int, seed: int, each_run: int) -> Counter[str]:
     """The faults that landed, by kind."""
     chance, waiting, landed = random.Random(seed), list(islice(cycle(KINDS), faults)), Counter[str]()
     server = MlflowServer(folder / "mlflow")

@@ -50,9 +50,9 @@ def report(demo: Run, rng: np.random.Generator) -> None:
 
 def history(demo: Run, rng: np.random.Generator) -> None:
     """Parents alone are logged, with their parameters and summaries, since `history` reads no child."""
-    from harness.store import mlflow_sink
+    from harness.store import mlflow_sink, mlflow_store
 
-    store = mlflow_sink._Store("demo")
+    store = mlflow_store.Store("demo")
     for number in range(RUNS):
         seconds = demo.results["seconds"] * rng.lognormal(0, 0.03, len(demo.results))
         seconds[0] *= 1.2 if number >= STEP_AT else 1

@@ -1,14 +1,12 @@
-"""The one place that reads users' files, and the cache of what is derived from them."""
+"""The one place that reads users' files."""
 
 import csv
 import hashlib
 import json
-import os
 import pickle
 import re
-import shutil
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -32,33 +30,6 @@ class Record(NamedTuple):
 
 class NoHeader(InputError):
     """A delimited file has no row that names the wanted columns."""
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("NCM_BENCH_CACHE"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ncm-bench"
-
-
-def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
-    """The cache's folder for the JSON value `key`. `build` fills it once, and it appears only when whole."""
-    from filelock import FileLock
-
-    folder = cache_folder() / kind / hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
-    if folder.exists():
-        return folder
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder.parent}: {error.strerror}; set NCM_BENCH_CACHE to a writable folder") from None
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            build(partial)
-            partial.rename(folder)
-    return folder
 
 
 def content_hash(path: str | Path) -> str:

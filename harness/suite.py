@@ -22,6 +22,7 @@ from harness.schema import Schema, one_or_many, unknown
 from harness.task import Task
 
 RANDOM = "random"
+MOST_CELLS = 1000
 
 _any_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Engine = Annotated[Literal["auto", "eager", "tuned"], _any_case]
@@ -75,14 +76,14 @@ class Model(Schema):
     config: dict[str, Any] = Field(default_factory=dict)
     settings: Annotated[list[dict[str, Any]], one_or_many] = Field(default_factory=lambda: [dict[str, Any]()])
 
-    def setting_grid(self, most: int = 1000, where: str = "settings") -> list[dict[str, Any]]:
+    def setting_grid(self, where: str = "settings") -> list[dict[str, Any]]:
         """Each entry of `settings`, once for every combination of the values that it gives as lists."""
         axes = [[each if isinstance(each, list) else [each] for each in entry.values()] for entry in self.settings]
         counts = [math.prod(map(len, own)) for own in axes]
         if not (counts and all(counts)):
             raise InputError(f"{where}: a list is empty, so there is nothing to run")
-        if sum(counts) > most:
-            raise InputError(f"{where}: {sum(counts):,} combinations, and a run takes {most:,} cells at most")
+        if sum(counts) > MOST_CELLS:
+            raise InputError(f"{where}: {sum(counts):,} combinations, and a run takes {MOST_CELLS:,} cells at most")
         return [
             dict(zip(entry, values, strict=True))
             for entry, own in zip(self.settings, axes, strict=True)

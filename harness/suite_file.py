@@ -52,7 +52,8 @@ def load_suite(
     data = _read(path, ())
     if isinstance(data.get("claims"), dict):
         departures = [f"--set {key}" for key, _ in overrides if _DEPARTURE.match(key)]
-        data["claims"] = {"departures": departures} | data["claims"]
+        own = data["claims"].get("departures") or []
+        data["claims"] = data["claims"] | {"departures": [*own, *departures] if isinstance(own, list) else own}
     if isinstance(data.get("on_cpu"), dict):
         overrides = [("on_cpu", {}), *overrides] if has_gpu() else [*data["on_cpu"].items(), *overrides]
     for key, value in overrides:
@@ -86,8 +87,8 @@ def _read(path: Path, extenders: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError(f"{path}: a suite is a YAML mapping with a `task` and a mapping of `models`")
     data.setdefault("name", re.sub(r"[^\w.-]+", "_", path.stem).lstrip(".-"))
     data["models"] = {name: _anchor_paths(entry or {}, path.parent) for name, entry in data.get("models", {}).items()}
-    if isinstance(task := data.get("task"), dict):
-        data["task"] = task | {key: _anchored(task[key], path.parent) for key in _TASK_PATHS if key in task}
+    if "task" in data:
+        data["task"] = _anchor_task(data["task"], path.parent)
     if "extends" not in data:
         return data
     base = _read(_find(str(data.pop("extends")), path.parent), (*extenders, path.resolve()))
@@ -148,15 +149,32 @@ def _with_value(data: Any, keys: list[str], value: Any) -> Any:
     """A copy of `data` with `value` under the nested `keys`, so that YAML aliases of it keep their own values."""
     if not keys:
         return value
+    if data and isinstance(data, list):  # a model's settings: the key is set in each entry
+        return [_with_value(each, keys, value) for each in data]
     data = data if isinstance(data, dict) else {}
     return {**data, keys[0]: _with_value(data.get(keys[0]), keys[1:], value)}
 
 
-_TASK_PATHS = ("data", "test", "train")
-
-
 def _anchored(path: Any, folder: Path) -> Any:
     return str(folder / Path(path).expanduser()) if isinstance(path, str) else path
+
+
+def _anchor_task(task: Any, folder: Path) -> Any:
+    """A judge or a tokenizer may be a hub id, so it is a path only if there is one of its name."""
+    if not isinstance(task, dict):
+        return task
+
+    def if_there(name: Any) -> Any:
+        return _anchored(name, folder) if isinstance(name, str) and (folder / name).exists() else name
+
+    task = task | {key: _anchored(task[key], folder) for key in ("data", "test", "train", "release") if key in task}
+    if ".py:" in str(task.get("kind")):
+        task["kind"] = _anchored(task["kind"], folder.resolve())
+    if "judge" in task:
+        task["judge"] = if_there(task["judge"])
+    if isinstance(task.get("tokenizer"), dict) and "hub" in task["tokenizer"]:
+        task["tokenizer"] = task["tokenizer"] | {"hub": if_there(task["tokenizer"]["hub"])}
+    return task
 
 
 def _anchor_paths(entry: Any, folder: Path) -> Any:
@@ -168,4 +186,4 @@ def _anchor_paths(entry: Any, folder: Path) -> Any:
         entry["weights"] = RANDOM if weights.lower() == RANDOM else _anchored(weights, folder)
     if ".py:" in str(entry.get("method")):
         entry["method"] = _anchored(entry["method"], folder.resolve())
-    return entry
+    return entry | ({"task": _anchor_task(entry["task"], folder)} if "task" in entry else {})

@@ -50,11 +50,6 @@ class Task(Schema, ABC):
     def conditional(self) -> bool:
         """Whether an output answers an input."""
 
-    @property
-    def fills_rows(self) -> bool:
-        """Whether outputs are packed rows, which no EOS ends."""
-        return False
-
     @abstractmethod
     def examples(self, split: Split, count: int | None) -> list[Example]:
         """The first `count` examples, or all that there are."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 LONGEST = 65_536  # tokens in a prompt or an output
 
@@ -70,3 +70,10 @@ class Codec:
             padded[: len(row)] = row[:width]
         lengths = np.array([len(row) for row in rows], dtype=np.int64)
         return Encoded(tokens, lengths.clip(max=width), int((lengths > width).sum()))
+
+
+def byte_level(model: models.BPE) -> Tokenizer:
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from harness import registry
 from harness.errors import InputError
 from harness.files import load_plain_pickle
 from harness.store import hub
-from harness.text import Codec, Layout
+from harness.text import Codec, Layout, byte_level
 from ncm.released_config import Release
 
 # Known here so that a model opens without its text tokenizer.
@@ -94,9 +94,7 @@ def read_bpe(vocabulary_path: Path, merges_path: Path, special_ids: list[int | N
         return piece.decode("latin-1").translate(spelling)
 
     ids = {spell(piece): index for index, piece in vocabulary.items()}
-    tokenizer = Tokenizer(models.BPE(ids, [(spell(left), spell(right)) for left, right in merges]))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = byte_level(models.BPE(ids, [(spell(left), spell(right)) for left, right in merges]))
     tokenizer.add_special_tokens([spell(vocabulary[index]) for index in special_ids if index in vocabulary])
     return tokenizer
 

@@ -104,7 +104,7 @@ def _tick(value: float, _position: int) -> str:
 
 
 def draw_bars(panel: Axes, bars: Sequence[tuple[Sequence[float], Sequence[float]]], colour: str) -> None:
-    """Each bar is its two x and its two y. Not `errorbar`: a bootstrap interval need not contain its estimate."""
+    """Each bar is its two x and its two y."""
     xs, ys = ([value for bar in bars for value in (*bar[axis], math.nan)] for axis in (0, 1))
     panel.plot(xs, ys, color=colour, linewidth=0.9, alpha=0.7, gid="intervals")
 

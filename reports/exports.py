@@ -5,7 +5,7 @@ import io
 import re
 from pathlib import Path
 
-from harness.store.atomic import atomic_path
+from harness.store.atomic import write_bytes
 from reports import formats
 from reports.sheets import Sheet, Value
 from reports.tables import Entry
@@ -31,9 +31,8 @@ _LONGEST_UNWRAPPED = 32  # characters in a column of LaTeX
 def export(sheet: Sheet, stem: Path) -> None:
     stem.parent.mkdir(exist_ok=True)
     for suffix, text in ((".csv", as_csv(sheet)), (".md", as_markdown(sheet)), (".tex", as_latex(sheet))):
-        with atomic_path(stem.with_name(stem.name + suffix)) as path:
-            # A spreadsheet takes a CSV file for UTF-8 only if it has the mark.
-            path.write_text(text, encoding="utf-8-sig" if suffix == ".csv" else "utf-8", newline="")
+        # A spreadsheet takes a CSV file for UTF-8 only if it has the mark.
+        write_bytes(stem.with_name(stem.name + suffix), text.encode("utf-8-sig" if suffix == ".csv" else "utf-8"))
 
 
 def as_csv(sheet: Sheet) -> str:

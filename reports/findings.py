@@ -71,8 +71,8 @@ def _clause(speed_up: SpeedUp) -> str:
     rival = speed_up.rival.label if speed_up.kind == "time only" else speed_up.rival["model"]
     if not (ratio := speed_up.ratio):
         return f"not comparable with {rival}, whose entropy differs"
-    ends = [formats.amount(end) for end in (ratio.low, ratio.high) if end is not None]
-    text = f"{formats.times(ratio.value)}{f' ({formats.span(*ends)})' if ends else ''} as fast as {rival}"
+    ends = formats.amount_span(ratio.low, ratio.high)
+    text = f"{formats.times(ratio.value)}{ends and f' ({ends})'} as fast as {rival}"
     if speed_up.kind == "bound":
         text = f"at least {text}, which never got there"
     if close := speed_up.close:

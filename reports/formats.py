@@ -88,6 +88,11 @@ def span(low: str, high: str) -> str:
     return f"{low}\N{EN DASH}{high}"
 
 
+def amount_span(low: float | None, high: float | None) -> str:
+    """Empty where there is no interval."""
+    return "" if low is None or high is None else span(amount(low), amount(high))
+
+
 def pairs(values: Mapping[str, Any]) -> str:
     """`steps=6, order=confidence`."""
     return ", ".join(

@@ -13,8 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from harness.errors import InputError
-from harness.store.atomic import atomic_path
-from harness.store.folder import SUMMARY_MEASURES, check_writable, records
+from harness.store.atomic import write_bytes
+from harness.store.columns import SUMMARY_MEASURES
+from harness.store.folder import check_writable, records
 from reports import formats
 from reports.canvas import STYLE, choose_scale, panel_grid
 from reports.cells import Cell
@@ -48,8 +49,7 @@ def render_history(table: pd.DataFrame, out: Path) -> Path:
             (sheet, list(map(_png, _figures(own)))) for sheet, own in zip(history_sheets(table), groups, strict=True)
         ]
     out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(out) as path:
-        path.write_text(templates().get_template("history.html").render(sections=sections), encoding="utf-8")
+    write_bytes(out, templates().get_template("history.html").render(sections=sections).encode())
     return out
 
 

@@ -1,10 +1,9 @@
 """How two cells differ in what a budget or a clock does not hold equal."""
 
-from harness.store.folder import TRICKS, Run
+from harness.store.columns import EQUAL_WITHIN, tricks_of
+from harness.store.folder import Run
 from reports import formats
 from reports.cells import Cell
-
-_EQUAL_WITHIN = 0.02
 
 
 def differences(run: Run, cell: Cell, other: Cell) -> str:
@@ -16,9 +15,9 @@ def differences(run: Run, cell: Cell, other: Cell) -> str:
     parts = [
         f"{name} {' against '.join(formats.scaled(each) if each else 'unknown' for each in (ours, theirs))}"
         for name, (ours, theirs) in amounts.items()
-        if not (ours and theirs) or abs(ours - theirs) > _EQUAL_WITHIN * max(ours, theirs)
+        if not (ours and theirs) or abs(ours - theirs) > EQUAL_WITHIN * max(ours, theirs)
     ]
-    tricks = [[name for name, keys in TRICKS.items() if set(keys) & set(each.settings)] for each in (cell, other)]
+    tricks = [tricks_of(each.settings) for each in (cell, other)]
     if tricks[0] != tricks[1]:
         parts.append(" against ".join(formats.listed(own) or "plain decoding" for own in tricks))
     text = "; ".join(parts) or "none in parameters, training or decoding"

@@ -1,9 +1,9 @@
 """Outputs side by side: every model's best cell on the run's first inputs, so that nothing is picked for its looks."""
 
-import math
 from dataclasses import dataclass
 
-from harness.store.folder import Run, merit, records
+from harness.store.columns import rank
+from harness.store.folder import Run, records
 from reports.boards import Board, answer_board, puzzle_board
 from reports.cells import Cell, group
 
@@ -23,7 +23,7 @@ def side_by_side(run: Run, cells: list[Cell]) -> list[list[Card]]:
     metric, sudoku = run.info["task"]["metric"], run.info["task"]["metric"] == "solved"
     sampled = set(run.samples["cell"].unique())
     by_model = group((cell for cell in cells if cell["cell"] in sampled), lambda cell: cell["model"])
-    best = [min(some, key=lambda cell: _rank(cell, metric)) for some in by_model.values()][:MODELS_SHOWN]
+    best = [min(some, key=lambda cell: rank(cell.row, metric)) for some in by_model.values()][:MODELS_SHOWN]
     samples = run.samples[run.samples["cell"].isin([cell["cell"] for cell in best])].drop_duplicates(["cell", "index"])
     rows = []
     for index in sorted(samples["index"].unique())[:INPUTS_SHOWN]:
@@ -53,13 +53,3 @@ def trajectories(run: Run, cells: list[Cell]) -> list[tuple[Cell, list[Card]]]:
         ]
         found.append((by_number[trace["cell"]], cards))
     return found
-
-
-def _rank(cell: Cell, metric: str) -> tuple[bool, bool, float, float]:
-    """Valid cells without a warning first, since a collapsed sampler has the best Gen PPL. Ties go to fewer calls."""
-    return (
-        not cell.valid,
-        bool(cell["warning"]),
-        -merit(metric, cell[metric]) if cell.has(metric) else math.inf,
-        cell["nfe"] or 0,
-    )

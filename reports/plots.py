@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from harness.store.folder import QUALITY_COLUMNS, Run
+from harness.store.columns import QUALITY_COLUMNS
+from harness.store.folder import Run
 from reports import formats
 from reports.analysis.claims import published_points
 from reports.analysis.quality import Quality

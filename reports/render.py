@@ -11,16 +11,9 @@ import jinja2
 import matplotlib.style
 
 from harness.errors import InputError
-from harness.store.atomic import atomic_path
-from harness.store.folder import (
-    FIGURES_FOLDER,
-    INFO_FILE,
-    LOWER_IS_BETTER,
-    REPORT_FILE,
-    TABLES_FOLDER,
-    Run,
-    check_writable,
-)
+from harness.store.atomic import atomic_path, write_bytes
+from harness.store.columns import LOWER_IS_BETTER
+from harness.store.folder import FIGURES_FOLDER, INFO_FILE, REPORT_FILE, TABLES_FOLDER, Run, check_writable
 from harness.store.journal import read_so_far
 from reports import formats
 from reports.analysis.study import Study
@@ -57,8 +50,7 @@ def render(folders: list[Path], out: Path | None = None) -> Path:
             for identity, run in runs.items()
         ]
     page = templates().get_template("report.html").render(sections=sections, formats=formats, random=RANDOM_WEIGHTS)
-    with atomic_path(out / REPORT_FILE) as path:
-        path.write_text(page, encoding="utf-8")
+    write_bytes(out / REPORT_FILE, page.encode())
     return out / REPORT_FILE
 
 

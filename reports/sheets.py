@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.metrics.score import Score
 from harness.questions import SPEED_UP
-from harness.store.folder import per_sample
+from harness.store.columns import per_sample
 from reports import formats
 from reports.analysis.budgets import MOST_EXCESS, Contest
 from reports.analysis.claims import QUALITY_MARGIN, SPEED_MARGIN, Verdict, named
@@ -55,8 +55,7 @@ def _numbered(cell: Cell) -> str:
 def _ratio(score: Score | None, prefix: str = "") -> Entry:
     if score is None:
         return Entry(formats.MISSING, "")
-    ends = [formats.amount(end) for end in (score.low, score.high) if end is not None]
-    return Entry(prefix + formats.times(score.value), formats.span(*ends) if ends else "")
+    return Entry(prefix + formats.times(score.value), formats.amount_span(score.low, score.high))
 
 
 def _budgets(study: Study) -> Iterator[Sheet]:

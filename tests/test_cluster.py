@@ -58,7 +58,7 @@ def test_nothing_is_lost_to_one_fault_of_each_kind(tmp_path):
     with ray_cluster(tmp_path / "home") as cluster:
         cluster.add_node()
         cluster.add_node()
-        assert torment(tmp_path, cluster, faults=4, seed=1) == dict.fromkeys(KINDS, 1)
+        assert torment(tmp_path, cluster, faults=4, seed=1, each_run=4) == dict.fromkeys(KINDS, 1)
 
 
 H200 = {"CPU": 64, "GPU": 8, "accelerator_type:H200": 1}

@@ -6,8 +6,9 @@ import pickle
 import pandas as pd
 import pytest
 
+from harness.cache import cache_folder, cached
 from harness.errors import InputError
-from harness.files import cache_folder, cached, load_plain_pickle, read_column, read_lines, read_records, read_text
+from harness.files import load_plain_pickle, read_column, read_lines, read_records, read_text
 
 TEXTS = ['"Hello", she said; twice.', "NA", "null", "007", "two\nlines", "Größe\u2028ok"]
 

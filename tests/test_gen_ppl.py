@@ -8,7 +8,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from harness.errors import InputError
 from harness.metrics import gen_ppl as gen_ppl_module
-from harness.metrics.gen_ppl import check_judge, gen_ppl
+from harness.metrics.gen_ppl import gen_ppl
+from harness.metrics.judge import check_judge
 from harness.metrics.scoring import score_files
 
 WORDS = list("abcdefghijklmnopqrs")

@@ -16,7 +16,9 @@ import harness
 from harness.errors import InputError
 from harness.store.folder import make_run, write_run
 
-mlflow_sink = pytest.importorskip("harness.store.mlflow_sink")
+mlflow_curves, mlflow_sink, mlflow_store = (
+    pytest.importorskip(f"harness.store.mlflow_{each}") for each in ("curves", "sink", "store")
+)
 
 
 def write_folder(folder, name):
@@ -64,8 +66,8 @@ def home(tmp_path_factory):
 @pytest.fixture
 def client(home, monkeypatch):
     monkeypatch.chdir(home)
-    words = shlex.split(mlflow_sink._Store("raced").ui_command)
-    return mlflow_sink.MlflowClient(words[words.index("--backend-store-uri") + 1])
+    words = shlex.split(mlflow_store.Store("raced").ui_command)
+    return mlflow_store.MlflowClient(words[words.index("--backend-store-uri") + 1])
 
 
 def runs_of(client, experiment):
@@ -119,7 +121,7 @@ def test_a_deleted_experiment_stays_deleted(client, tmp_path):
 
 
 def test_training_never_waits_for_the_store_and_keeps_its_curve_when_interrupted(client):
-    with pytest.raises(KeyboardInterrupt), mlflow_sink.TrainingLog("curves", "ncm", {"net": {"depth": 4}}) as log:
+    with pytest.raises(KeyboardInterrupt), mlflow_curves.TrainingLog("curves", "ncm", {"net": {"depth": 4}}) as log:
         metrics = {"gradient": math.inf}
         for step in range(100):
             metrics["loss"] = 1 / (step + 1)
@@ -133,16 +135,16 @@ def test_training_never_waits_for_the_store_and_keeps_its_curve_when_interrupted
 
 
 def test_curves_arrive_during_training_and_outlast_a_failed_write(client, monkeypatch):
-    monkeypatch.setattr(mlflow_sink, "FLUSH_SECONDS", 0.01)
-    real, faults = mlflow_sink.MlflowClient.log_batch, [OSError("disk full")]
+    monkeypatch.setattr(mlflow_curves, "FLUSH_SECONDS", 0.01)
+    real, faults = mlflow_store.MlflowClient.log_batch, [OSError("disk full")]
 
     def flaky(*arguments, **options):
         if faults:
             raise faults.pop()
         return real(*arguments, **options)
 
-    with mlflow_sink.TrainingLog("live", "ar", {}) as log:
-        monkeypatch.setattr(mlflow_sink.MlflowClient, "log_batch", flaky)
+    with mlflow_curves.TrainingLog("live", "ar", {}) as log:
+        monkeypatch.setattr(mlflow_store.MlflowClient, "log_batch", flaky)
         log.log(1, {"loss": 2.0})
         deadline = time.monotonic() + 20
         while not runs_of(client, "live")[0].data.metrics:
@@ -179,7 +181,7 @@ def test_a_run_finishes_although_its_server_never_answers(tmp_path, monkeypatch)
 def test_sync_completes_an_upload_that_was_cut_short_and_then_adds_nothing(client, tmp_path, monkeypatch, call):
     """The second such call reaches the store twice, as a request that is sent again does, and its answer is lost."""
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    folder, real, calls = write_folder(tmp_path, call), getattr(mlflow_sink.MlflowClient, call), []
+    folder, real, calls = write_folder(tmp_path, call), getattr(mlflow_store.MlflowClient, call), []
 
     def cut_short(*arguments, **options):
         calls.append(real(*arguments, **options))
@@ -188,7 +190,7 @@ def test_sync_completes_an_upload_that_was_cut_short_and_then_adds_nothing(clien
             raise ConnectionError
         return calls[-1]
 
-    monkeypatch.setattr(mlflow_sink.MlflowClient, call, cut_short)
+    monkeypatch.setattr(mlflow_store.MlflowClient, call, cut_short)
     assert [command("sync", folder).status for _ in range(3)] == [2, 0, 0]
     runs = {run.data.tags.get("cell", "parent"): run for run in runs_of(client, call)}
     assert len(runs_of(client, call)) == 4
@@ -205,7 +207,7 @@ def test_a_damaged_database_is_explained(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mlflow.db").write_text("not a database " * 100)
     with pytest.raises(InputError, match=r"mlflow\.db"):
-        mlflow_sink.TrainingLog("suite", "ar", {})
+        mlflow_curves.TrainingLog("suite", "ar", {})
 
 
 def test_a_baseline_is_fetched_whole_and_compared(client, tmp_path, monkeypatch):
@@ -224,9 +226,9 @@ def test_a_baseline_is_fetched_whole_and_compared(client, tmp_path, monkeypatch)
 
 def test_history_pages_through_runs_and_marks_the_commit_of_a_step(client, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    monkeypatch.setattr("harness.store.mlflow_sink._PAGE", 5)
+    monkeypatch.setattr("harness.store.mlflow_store._PAGE", 5)
     monkeypatch.setattr(mlflow_sink, "_LONGEST_TAG", 200)
-    store = mlflow_sink._Store("story")
+    store = mlflow_store.Store("story")
     for day in (*range(16, 0, -1), 3):  # measured newest first, and one commit twice
         for device in ("cpu", "H100")[: 1 + (day == 3)]:
             row = cell("<script>", 5, (1.3 if day >= 9 else 1.0) + day % 3 / 100, solved=90.0, device=device)

@@ -8,8 +8,9 @@ import pytest
 
 from harness.errors import InputError
 from harness.task import Example
-from suites.tasks.sudoku import Sudoku, sudoku_codec
+from suites.tasks.sudoku import Sudoku
 from suites.tasks.sudoku_solver import solutions
+from suites.tasks.sudoku_text import sudoku_codec
 
 SMALL = Sudoku(name="sudoku", size=6, clues=18, train_puzzles=3000)
 LARGE = Sudoku(name="sudoku", size=9, clues=35, train_puzzles=20)

@@ -59,3 +59,23 @@ def test_a_suite_past_a_limit_is_refused(tmp_path, text, message):
     (tmp_path / "suite.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         make_plan(load_suite(str(tmp_path / "suite.yaml")))
+
+
+def test_a_setting_from_the_command_line_goes_into_each_entry_of_a_list():
+    settings = load_suite("wmt14", [("models.ncm.settings.guidance", 2)]).models["ncm"].settings
+    assert settings == [{"soft": True, "guidance": 2}, {"temperature": 0.5, "candidates": 12, "guidance": 2}]
+
+
+def test_overrides_add_to_the_departures_that_a_suite_states(tmp_path):
+    (tmp_path / "s.yaml").write_text("extends: demo\nclaims: {source: us, departures: [fewer clues], rows: []}")
+    claims = load_suite(str(tmp_path / "s.yaml"), [("network.depth", 1)]).claims
+    assert claims.departures == ["fewer clues", "--set network.depth"]
+
+
+def test_every_path_of_a_task_starts_from_the_suites_folder(tmp_path):
+    (tmp_path / "words").mkdir()
+    task = "{kind: 'mine.py:Task', release: here, judge: owner/name, tokenizer: {hub: words}}"
+    (tmp_path / "s.yaml").write_text(f"task: {task}\nmodels: {{ar: }}")
+    found = load_suite(str(tmp_path / "s.yaml")).task
+    assert [found["kind"], found["release"]] == [f"{tmp_path}/mine.py:Task", f"{tmp_path}/here"]
+    assert [found["judge"], found["tokenizer"]["hub"]] == ["owner/name", f"{tmp_path}/words"]

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.errors import InputError
-from harness.execution.plan import MOST_CELLS, Plan, Trial, check_settings, on_validation, with_cells
+from harness.execution.plan import Plan, Trial, check_settings, on_validation, with_cells
 from harness.method import Settings
 from harness.questions import Budgets
-from harness.store.folder import Row, merit, per_sample
+from harness.store.columns import Row, merit, per_sample
+from harness.suite import MOST_CELLS
 
 Measure = Callable[[Plan], list[Row]]  # a row of results for each cell
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
+from harness.cache import cache_folder
 from harness.execution.provenance import versions
-from harness.files import cache_folder
 from harness.measure.nvml import open_meter
 from harness.nn.device import choose_precision, default_device, device_name, has_compiler
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from harness.execution.plan import MOST_CELLS, describe_cell, make_plan, weights_of
+from harness.execution.plan import describe_cell, make_plan, weights_of
 from harness.store.weights import on_hub
 from harness.suite import RANDOM, Suite
 
@@ -18,9 +18,7 @@ def dry_run(suite: Suite, input_file: str | None, weights: Path | None) -> Itera
         task = task.with_input(input_file) if input_file and not suite.models[name].task else task
         downloads += task.downloads(suite.split, scored=source != RANDOM)
     if downloads:
-        grids = {
-            name: model.setting_grid(MOST_CELLS, f"models.{name}.settings") for name, model in suite.models.items()
-        }
+        grids = {name: model.setting_grid(f"models.{name}.settings") for name, model in suite.models.items()}
         pairs = product(dict.fromkeys(suite.batch_sizes), grids)
         labels = [describe_cell(name, settings, size) for size, name in pairs for settings in grids[name]]
     else:

@@ -22,11 +22,12 @@ from harness.execution.schedule import Finished, Schedule
 from harness.execution.shipping import code_for
 from harness.execution.station import Place, Station
 from harness.execution.trajectories import trajectories
-from harness.execution.worker import CONDITIONS, Worker
+from harness.execution.worker import WORKER_TERMS, Worker
 from harness.metrics.score import Score
 from harness.nn.device import kept_to_cpu
 from harness.questions import Budgets
-from harness.store.folder import INFO_FILE, Row, Run, is_unfinished, read_run, records, write_run, write_traces
+from harness.store.columns import Row
+from harness.store.folder import INFO_FILE, Run, is_unfinished, read_run, records, write_run, write_traces
 from harness.store.journal import Entry, Journal
 
 _NO_GPU_SEEN = "Ray gave each worker a GPU, but torch sees none there, so this ran on CPUs."
@@ -151,6 +152,6 @@ def _with_budgets_spent(
 
 def _hardware(stations: list[Station]) -> list[dict[str, Any]]:
     hardware = [station.hardware for station in stations]
-    if len(kinds := {", ".join(each[key] for key in CONDITIONS) for each in hardware}) > 1:
+    if len(kinds := {", ".join(each[key] for key in WORKER_TERMS) for each in hardware}) > 1:
         raise InputError(f"the workers' devices differ ({'; '.join(sorted(kinds))}); set the suite's `accelerator`")
     return hardware

@@ -10,6 +10,7 @@ import torch
 from harness.errors import InputError
 from harness.execution.worker import Setup
 from harness.nn.device import choose_engine, default_device
+from harness.store.columns import is_kind
 from harness.suite import Suite
 
 
@@ -50,7 +51,7 @@ def cores() -> list[int]:
 
 
 def _check_accelerator(suite: Suite, names: list[str]) -> None:
-    if suite.accelerator and not any(suite.accelerator.upper() in re.split(r"[ -]", name.upper()) for name in names):
+    if suite.accelerator and not any(is_kind(name, suite.accelerator) for name in names):
         raise InputError(
             f"suite {suite.name} asks for an {suite.accelerator}, but this machine has {', '.join(names) or 'no GPU'}; "
             "add --set accelerator=null to run on what it has"

@@ -15,11 +15,10 @@ from harness.method import Settings
 from harness.questions import Budgets
 from harness.store.checkpoint import Checkpoint
 from harness.store.weights import open_checkpoint
-from harness.suite import RANDOM, HubFolder, Suite
+from harness.suite import MOST_CELLS, RANDOM, HubFolder, Suite
 from harness.task import Example, Task
 from harness.text import Codec
 
-MOST_CELLS = 1000
 MOST_OUTPUTS = 10_000_000  # of all cells together
 
 
@@ -159,9 +158,7 @@ def open_entrant(suite: Suite, task: Task, name: str, weights: Path | None = Non
     where, task_codec = f"suite {suite.name}: models.{name}", cache(task.codec)
     source = weights_of(suite, name, weights)
     if source == RANDOM:
-        codec = task_codec()
-        method, config = suite.method_of(name), suite.config_of(name)
-        checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+        checkpoint = untrained(suite, name, task_codec())
     elif suite.models[name].task:
         raise InputError(f"{where}: quality is compared on one task, so a `task` of its own needs `weights: random`")
     else:
@@ -170,6 +167,11 @@ def open_entrant(suite: Suite, task: Task, name: str, weights: Path | None = Non
         has = "prompts, but the model takes none" if task.conditional else "no prompts, but the model needs them"
         raise InputError(f"{where}: the task has {has}; name weights that were trained for this task")
     return Entrant(checkpoint, checkpoint.codec(), checkpoint.count_parameters())
+
+
+def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
+    method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
+    return Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
 
 
 def resolve_settings(checkpoint: Checkpoint, given: dict[str, Any], can_select: bool, where: str) -> Settings:
@@ -196,7 +198,7 @@ def check_settings(checkpoint: Checkpoint, settings: Settings, can_select: bool,
 
 def _settings_grid(suite: Suite, task: Task, name: str, entrant: Entrant) -> list[Settings]:
     where = f"suite {suite.name}: models.{name}.settings"
-    given = suite.models[name].setting_grid(MOST_CELLS, where)
+    given = suite.models[name].setting_grid(where)
     return [resolve_settings(entrant.checkpoint, each, bool(task.similarity), where) for each in given]
 
 

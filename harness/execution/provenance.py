@@ -15,10 +15,9 @@ from harness.errors import InputError
 from harness.execution.plan import Entrant, Plan
 from harness.gate.checkout import git
 from harness.measure import reference
-from harness.store.folder import TRICKS
+from harness.store.columns import EQUAL_WITHIN, TRICKS, tricks_of
 
 _PACKAGES = ("ncm-bench", "ray", "mlflow", "transformers", "tokenizers", "sacrebleu", "rouge-score", "numpy", "triton")
-_EQUAL_TRAINING = 1.02  # budgets are rounded to whole steps
 _ROOT = Path(__file__).parents[2]
 
 
@@ -105,11 +104,11 @@ def _inequalities(plan: Plan) -> Iterator[str]:
         name: (each.checkpoint.training or {}).get("positions") for name, each in rivals.items() if each.trained
     }
     known = [each for each in positions.values() if each]
-    if len(positions) > 1 and (len(known) < len(positions) or max(known) > _EQUAL_TRAINING * min(known)):
+    if len(positions) > 1 and (len(known) < len(positions) or max(known) > (1 + EQUAL_WITHIN) * min(known)):
         shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}
         yield f"The models' training is not known to be equal. In target positions: {_listed(shown)}."
-    for trick, keys in TRICKS.items():
-        users = {cell.model for cell in plan.cells if any(key in cell.settings for key in keys)}
+    for trick in TRICKS:
+        users = {cell.model for cell in plan.cells if trick in tricks_of(cell.settings)}
         using, others = ([name for name in rivals if (name in users) is wanted] for wanted in (True, False))
         if using and others:
             yield f"Cells with {trick}: {', '.join(using)}. None: {', '.join(others)}."

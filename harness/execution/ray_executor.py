@@ -24,7 +24,7 @@ from harness.execution import actor, placement
 from harness.execution.cluster import Cluster
 from harness.execution.shipping import Code
 from harness.execution.station import OverTimeError, Place, Shared, Station, WorkerLostError
-from harness.execution.worker import CONDITIONS, Setup
+from harness.execution.worker import WORKER_TERMS, Setup
 from harness.suite import Suite
 
 # Ray reads these as it is imported.
@@ -125,7 +125,7 @@ class _ActorStation(Station):
                 continue
             except Exception:
                 break
-            if all(self.hardware.get(key) == before.get(key) for key in CONDITIONS):
+            if all(self.hardware.get(key) == before.get(key) for key in WORKER_TERMS):
                 return True
         self.kill()
         return False

@@ -84,8 +84,7 @@ def _score_here(plan: Plan, entry: Entry) -> None:
 
 def _add_scores(entry: Entry, scores: dict[str, Score]) -> None:
     for name, own in scores.items():
-        figures = {name: own.value, f"{name}_low": own.low, f"{name}_high": own.high}
-        entry.result |= {column: None if value is None else float(value) for column, value in figures.items()}
+        entry.result |= own.columns(name)
         entry.signatures[name] = own.signature
         if own.resamples is not None:
             entry.resamples[name] = own.resamples.tolist()

@@ -5,8 +5,7 @@ from typing import Any
 from harness.execution.plan import Plan
 from harness.execution.provenance import config_differences
 from harness.questions import Choice, Claims
-
-_FULL_TRAINING = 0.98  # budgets are rounded to whole steps
+from harness.store.columns import EQUAL_WITHIN
 
 
 def references(plan: Plan) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def _claims(plan: Plan, claims: Claims) -> dict[str, Any]:
     undertrained = [
         name
         for name, entrant in plan.entrants.items()
-        if entrant.checkpoint.training and entrant.checkpoint.training["positions"] < _FULL_TRAINING * budget
+        if entrant.checkpoint.training and entrant.checkpoint.training["positions"] < (1 - EQUAL_WITHIN) * budget
     ]
     reshaped = [
         f"the config of {name}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.execution.plan import Plan, Trial, with_cells
-from harness.execution.worker import CONDITIONS
+from harness.execution.worker import WORKER_TERMS
 from harness.store.protocol import DATA_PLACES
 
 _FREE_TO_CHANGE = ("description", "workers", "time_limit", "thresholds", "only", "models", "task")
@@ -47,4 +47,4 @@ def _terms(info: dict[str, Any]) -> dict[str, Any]:
         terms[f"the entry of {name}"] = model["config"], *(suite["models"][name][key] for key in ("settings", "task"))
         terms[f"the method of {name}"] = model["method"].rpartition(":")[2]
     terms |= {"the code": info["code_hash"], "the version of torch": info["versions"]["torch"]}
-    return terms | {f"the {key}": info["hardware"][0][key] for key in CONDITIONS}
+    return terms | {f"the {key}": info["hardware"][0][key] for key in WORKER_TERMS}

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.execution.plan import Plan
 from harness.execution.preview import Tracer
-from harness.store.folder import Row, merit
+from harness.store.columns import Row, rank
 
 _MOST_MODELS, _MOST_STEPS = 6, 6
 
@@ -17,7 +17,7 @@ def trajectories(plan: Plan, results: list[Row]) -> list[dict[str, Any]]:
     """Of the first input, under each model's best settings that draw one candidate."""
     metric, best = plan.task.metric, dict[str, int]()
     scored = [row for row in results if row["status"] == "ok" and row.get(metric) is not None]
-    for row in sorted(scored, key=lambda row: (bool(row["warning"]), -merit(metric, row[metric]), row["nfe"])):
+    for row in sorted(scored, key=lambda row: rank(row, metric)):
         if plan.trials[row["cell"]].settings.candidates == 1:
             best.setdefault(row["model"], row["cell"])
     found = []

@@ -34,7 +34,7 @@ from harness.nn.device import (
 )
 from harness.nn.engine import Engine, without_graphs
 
-CONDITIONS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
+WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from harness.errors import InputError
 from harness.gate.statistics import IMPROVED, INCONCLUSIVE, REGRESSED, UNCHANGED, Ratio, between_runs, verdict
 from harness.metrics.paired import LEVEL, Z_95, difference, significant
 from harness.store.cells import StoredCell
-from harness.store.folder import Run, merit, records
+from harness.store.columns import CONDITIONS, merit
+from harness.store.folder import Run, records
 from harness.store.protocol import protocol
 from harness.suite import Thresholds
 
@@ -78,7 +79,7 @@ def _match(base: Run, olds: Cells, new: Run, news: Cells) -> list[tuple[StoredCe
         what = "batch sizes" if {key[:2] for key in olds} & {key[:2] for key in news} else "models or settings"
         raise InputError(f"the runs can't be compared: their {what} differ, so they share no cell")
     for old, cell in pairs:
-        for column in ("task", "samples", "engine", "precision", "device"):
+        for column in CONDITIONS:
             if old[column] != cell[column]:
                 terms[0][column], terms[1][column] = old[column], cell[column]
     shared = [name for name in terms[0] if name in terms[1]]

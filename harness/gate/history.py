@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from harness.gate.change_points import change_points
-from harness.store.folder import SUMMARY_MEASURES
+from harness.store.columns import SUMMARY_MEASURES
 
 SERIES = ["suite", "hardware", "protocol", "metric", "model", "method", "trained", "settings", "batch_size"]
 COLUMNS = [*SERIES, "commit", "committed", "runs", "run_id", *SUMMARY_MEASURES]

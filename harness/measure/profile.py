@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
-from harness.nn.engine import Engine, Marked
+from harness.nn.engine import Engine, Marked, without_graphs
 from harness.nn.marks import GENERATOR
 
 HOST = "host"
@@ -54,15 +54,14 @@ class _Parts:
         self._steps, self._inside = 0, False
 
     def __call__(self, function: Marked, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        run = function.plain if function.mark.graphed else function.fast
         if function.mark.graphed or self._inside:
-            return run(*args, **kwargs)
+            return without_graphs(function, args, kwargs)
         mark = function.mark
         self._steps += mark.role == GENERATOR
         part = mark.part or (f"step {max(self._steps, 1)}" if mark.role in (None, GENERATOR) else mark.role)
         self._inside, start = True, time.perf_counter()
         with record_function(_LABEL + part):
-            result = run(*args, **kwargs)
+            result = without_graphs(function, args, kwargs)
         self.seconds[part] += time.perf_counter() - start
         self._inside = False
         return result

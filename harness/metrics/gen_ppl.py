@@ -14,10 +14,8 @@ from torch.nn.functional import cross_entropy
 
 from harness.errors import InputError
 from harness.metrics.intervals import bootstrap, ratio
-from harness.metrics.judge import Judge, check_judge, load_judge
+from harness.metrics.judge import Judge, load_judge
 from harness.metrics.score import Score
-
-__all__ = ["DEFAULT_JUDGE", "check_judge", "gen_ppl"]
 
 DEFAULT_JUDGE = "openai-community/gpt2-large"
 MDLM_CHUNK = 1024

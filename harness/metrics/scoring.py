@@ -106,5 +106,5 @@ def _diversity(texts: list[str], tokenizer: str, length: int | None) -> dict[str
 def _flatten(scores: dict[str, Score]) -> dict[str, Any]:
     record: dict[str, Any] = {}
     for column, score in scores.items():
-        record |= {column: score.value, f"{column}_low": score.low, f"{column}_high": score.high}
+        record |= score.columns(column)
     return record | {"signatures": {column: score.signature for column, score in scores.items()}}

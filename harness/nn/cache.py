@@ -31,7 +31,7 @@ class Cache:
             own.copy_(theirs)
         return self
 
-    def fork(self, rows: slice = slice(None)) -> "Cache":
+    def fork(self, rows: slice) -> "Cache":
         """A copy for a further training pass, whose writes would spoil the gradients of an earlier one."""
         keys, values = ([each[rows].clone() for each in own] for own in (self.keys, self.values))
         return Cache(keys, values, self.prompt_length, None if self.visible is None else self.visible[rows])

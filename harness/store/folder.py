@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from harness.errors import InputError
 from harness.store.atomic import atomic_path, write_bytes, write_json
+from harness.store.columns import QUALITY_COLUMNS, Row
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
@@ -28,26 +29,6 @@ FIGURES_FOLDER = "figures"
 TABLES_FOLDER = "tables"
 TRACES_FOLDER = "traces"
 JOURNAL_FOLDER = "cells"
-
-QUALITY_COLUMNS = (
-    "entropy",
-    "repetition",
-    "solved",
-    "bleu",
-    "bleu_lower",
-    "chrf",
-    "rouge_1",
-    "rouge_2",
-    "rouge_l",
-    "gen_ppl",
-)
-LOWER_IS_BETTER = ("gen_ppl", "repetition")
-# Ways of decoding that buy quality, each with the settings that turn it on.
-TRICKS = {
-    "repetition penalties": ("frequency_penalty", "adjacency_penalty"),
-    "guidance": ("guidance",),
-    "MBR": ("candidates",),
-}
 
 _TEXT, _WHOLE, _REAL, _FLAG = "string", "Int64", "float64", "boolean"
 _CELL = {"cell": _WHOLE, "model": _TEXT, "settings": _TEXT, "batch_size": _WHOLE}
@@ -77,11 +58,8 @@ _COLUMNS = {
     "resamples": {"cell": _WHOLE, "resample": _WHOLE},  # then a column for each score
 }
 RECORD_FILES = (INFO_FILE, *(f"{name}.parquet" for name in _COLUMNS))
-SUMMARY_MEASURES = ("seconds", "joules", "peak_memory", "nfe", "flops", "quality", "entropy")
 _OPTIONAL = ("node", "gpu_uuid", "heat", "rates")  # read as nulls where a table lacks them
 _PLACEHOLDER = json.dumps({"format_version": FORMAT_VERSION, "unfinished": True})
-
-Row = Mapping[str, Any]
 
 
 @dataclass
@@ -126,16 +104,6 @@ def quality_columns(results: pd.DataFrame) -> list[str]:
     """The standard quality columns, then those that a plug-in task added. Interval ends are left out."""
     ends = {name + end for name in results.columns for end in ("_low", "_high")}
     return [*QUALITY_COLUMNS, *(name for name in results if name not in _COLUMNS["results"] and name not in ends)]
-
-
-def merit(column: str, value: float) -> float:
-    """A score, or a change in one, with the sign that makes higher better."""
-    return -value if column in LOWER_IS_BETTER else value
-
-
-def per_sample(row: Row, unit: str) -> float:
-    """A row's cost for one sample. Seconds and joules are stored for all of them."""
-    return row[unit] / (row["samples"] if unit in ("seconds", "joules") else 1)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.store.folder import RECORD_FILES, Run, is_run_id, read_run
-from harness.store.mlflow_sink import SUMMARY_TAG, existing_store, log_run, paged
+from harness.store.mlflow_sink import SUMMARY_TAG, log_run
+from harness.store.mlflow_store import existing_store, paged
 
 _BASELINE_TAG = "baseline"
 

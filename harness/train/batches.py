@@ -9,6 +9,7 @@ from harness.task import Task, TrainingSet
 from harness.text import Layout
 
 _SORTED_RUN = 16  # batches are cut from runs this long sorted by prompt length, which keeps padding small
+_COUNTED_AT_ONCE = 4096  # rows
 
 
 class Batches:
@@ -38,9 +39,11 @@ class Batches:
         return rng.permutation(rows[np.lexsort((self.data.prompt_lengths[rows], runs))].reshape(-1, self.size))
 
 
-def token_shares(data: TrainingSet, vocab_size: int, chunk: int = 4096) -> Tensor:
+def token_shares(data: TrainingSet, vocab_size: int) -> Tensor:
     """Each token's share of all target positions."""
     counts = np.zeros(vocab_size)
-    for start in range(0, len(data.targets), chunk):
-        counts += np.bincount(data.targets[start : start + chunk].ravel().astype(np.int64), minlength=vocab_size)
+    for start in range(0, len(data.targets), _COUNTED_AT_ONCE):
+        counts += np.bincount(
+            data.targets[start : start + _COUNTED_AT_ONCE].ravel().astype(np.int64), minlength=vocab_size
+        )
     return torch.from_numpy(counts / counts.sum())

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.cache import cached
 from harness.errors import InputError
-from harness.files import cached
 from harness.task import TrainingSet
 from harness.text import Codec
 

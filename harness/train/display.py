@@ -49,7 +49,7 @@ class Display:
             self.console.print(f"Curves: {log.ui_command}", soft_wrap=True)
 
     def _open_log(self, model: str, stack: ExitStack) -> Any:
-        from harness.store.mlflow_sink import TrainingLog
+        from harness.store.mlflow_curves import TrainingLog
 
         suite = self._suite
         params = (suite.train.model_dump(mode="json") if suite.train else {}) | suite.config_of(model)

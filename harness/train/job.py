@@ -1,12 +1,13 @@
 """The `train` command: every model of a suite, on the same data and budget."""
 
+import difflib
 import hashlib
 import json
 import queue
 import threading
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 
 from harness.errors import InputError, StoppedError
+from harness.execution import plan
 from harness.execution.in_process import InProcess
 from harness.execution.shipping import code_for
 from harness.execution.station import Place, WorkerLostError
+from harness.method import Stage
 from harness.store.atomic import write_bytes
 from harness.store.checkpoint import (
     CONFIG,
@@ -34,7 +37,7 @@ from harness.task import Task, TrainingSet
 from harness.text import Codec
 from harness.train.display import Display
 from harness.train.progress import Progress, StageRecord
-from harness.train.team import Team
+from harness.train.team import Team, side_by_side
 from harness.train.worker import Material, Trained, TrainingWorker
 
 _SUMMARY_ROWS = 1000
@@ -60,7 +63,11 @@ def train_suite(
     if recipe.prompt_dropout and not task.conditional:
         raise InputError(f"suite {suite.name}: train.prompt_dropout needs a task with prompts")
     codec = task.codec()
-    untrained = {name: _untrained(suite, name, codec) for name in suite.models}
+    untrained = {name: _trainable(suite, name, codec) for name in suite.models}
+    stages = {stage.name for each in untrained.values() for stage in _stages(each)}
+    for name in recipe.stages.keys() - stages:
+        if near := difflib.get_close_matches(name, stages, 1, 0.8):  # any other may be of a model that is left out
+            raise InputError(f"suite {suite.name}: train.stages.{name}: no model has that stage; is it {near[0]}?")
     with console.status("Preparing the training data"):
         data = task.training_set(codec)
     console.print(f"{len(data.targets):,} training rows; {data.truncated:,} texts were cut to fit")
@@ -109,14 +116,7 @@ class _Job:
                 while True:
                     self._train(waiting.get_nowait(), team)
 
-        if len(teams) == 1:
-            drive(teams[0])  # in this thread, where a signal lands
-            return
-        pool = ThreadPoolExecutor(len(teams))
-        drivers = [pool.submit(drive, team) for team in teams]
-        pool.shutdown(wait=False)
-        for finished in wait(drivers, return_when=FIRST_EXCEPTION).done:
-            finished.result()
+        side_by_side([partial(drive, team) for team in teams])
 
     def _train(self, model: _Model, team: Team) -> None:
         folder = model.folder
@@ -152,9 +152,9 @@ class _Job:
 
     def _shared_first_stage(self, model: _Model) -> bytes | None:
         """Progress with the stage of a finished model that has the same one. Training it again would give the same."""
-        identity = _first_identity(model.untrained)
+        identity = _stages(model.untrained)[0].identity
         for other in self.models if identity is not None else ():
-            if (other.folder / CONFIG).exists() and _first_identity(other.untrained) == identity:
+            if (other.folder / CONFIG).exists() and _stages(other.untrained)[0].identity == identity:
                 donor, own = read_checkpoint(other.folder, other.untrained.method), model.untrained.build(self.seed)
                 stage = own.stages()[0]
                 stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
@@ -177,20 +177,17 @@ class _Job:
         }
 
 
-def _first_identity(untrained: Checkpoint) -> Any:
+def _stages(untrained: Checkpoint) -> list[Stage]:
+    """Building the model also shows that its config is valid."""
     with torch.device("meta"):
-        return untrained.build().stages()[0].identity
+        return untrained.build().stages()
 
 
-def _untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
-    where = f"suite {suite.name}: models.{name}"
+def _trainable(suite: Suite, name: str, codec: Codec) -> Checkpoint:
+    checkpoint = plan.untrained(suite, name, codec)
     if Path(name).name != name or name.startswith("."):
-        raise InputError(f"{where}: a model to train needs a name that can be a folder's")
-    checkpoint = Checkpoint(
-        suite.method_of(name), suite.config_of(name), codec.layout, None, lambda: codec.tokenizer, source=where
-    )
-    with torch.device("meta"):
-        checkpoint.build()
+        raise InputError(f"{checkpoint.source}: a model to train needs a name that can be a folder's")
+    _stages(checkpoint)
     return checkpoint
 
 

@@ -5,7 +5,8 @@ from itertools import combinations
 from typing import Any
 
 from harness.metrics.paired import significant
-from harness.store.folder import Run, per_sample
+from harness.store.columns import per_sample
+from harness.store.folder import Run
 from reports import formats
 from reports.analysis.quality import Quality
 from reports.cells import Cell

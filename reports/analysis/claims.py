@@ -1,11 +1,11 @@
 """Published claims against what the run measured."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from harness.metrics.score import Score
 from harness.questions import SPEED_UP
+from harness.store.columns import is_kind
 from harness.store.folder import Run
 from reports import formats
 from reports.analysis.speed_ups import time_ratio
@@ -65,7 +65,7 @@ def _judge_speed(claim: dict[str, Any], cell: Cell, rival: Cell, terms: dict[str
     assert ratio.value is not None
     if published is None:
         return ratio, NO_CLAIM, "the source does not make this comparison"
-    if terms["device"].upper() not in re.split(r"[ -]", cell["device"].upper()):
+    if not is_kind(cell["device"], terms["device"]):
         return ratio, NOT_TESTABLE, f"timed on {cell['device']}, and the claim is for an {terms['device']}"
     if cell["batch_size"] != terms["batch_size"]:
         return ratio, NOT_TESTABLE, f"timed at batch {cell['batch_size']}, and the claim is for {terms['batch_size']}"

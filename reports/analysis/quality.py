@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.metrics.paired import difference
-from harness.store.folder import merit
+from harness.store.columns import merit, rank
 from reports.cells import Cell
 
 COMPARABLE_ENTROPY = 0.03  # as a share of the higher of two
@@ -26,7 +26,7 @@ class Quality:
         return [cell for cell in cells if cell.valid and cell.has(self.metric) and not cell["warning"]]
 
     def best(self, cells: Iterable[Cell]) -> Cell:
-        return max(cells, key=lambda cell: (self.of(cell), -(cell["seconds"] or 0)))
+        return min(cells, key=lambda cell: rank(cell.row, self.metric))
 
     def comparable(self, one: Cell, other: Cell) -> bool:
         """Lower entropy buys lower Gen PPL, so that is compared only at like entropy."""

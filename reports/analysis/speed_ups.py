@@ -9,6 +9,7 @@ from typing import Literal
 from harness.metrics.intervals import median_interval
 from harness.metrics.paired import LEVEL
 from harness.metrics.score import Score
+from harness.store.columns import CONDITIONS
 from reports.analysis.quality import Quality
 from reports.cells import Cell, comparisons, group
 
@@ -21,7 +22,7 @@ def time_ratio(cell: Cell, rival: Cell) -> Score:
 
     Cells of different heats shared no rounds, and nothing shows how far the machine drifted between them.
     """
-    if any(cell[key] != rival[key] for key in ("task", "batch_size", "samples", "engine", "precision", "device")):
+    if any(cell[key] != rival[key] for key in CONDITIONS):
         raise ValueError("the cells were not measured under the same conditions")
     ratio = rival["seconds"] / cell["seconds"]
     rounds = median_interval(

@@ -16,8 +16,6 @@ from suites.tasks.sudoku_files import read_puzzles, release_puzzles, typed_puzzl
 from suites.tasks.sudoku_generator import Puzzle, canonical, generated, split_of
 from suites.tasks.sudoku_text import SYMBOLS, draw, grid_text, sudoku_codec
 
-__all__ = ["Sudoku", "sudoku_codec"]
-
 HELD_OUT_PUZZLES = 2000  # the size of a generated split, as in the paper
 FEWEST_CLUES = {6: 8, 9: 17}  # no puzzle with fewer has one solution
 

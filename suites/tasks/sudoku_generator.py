@@ -8,8 +8,8 @@ from math import isqrt
 from pathlib import Path
 from random import Random
 
+from harness.cache import cached
 from harness.errors import InputError
-from harness.files import cached
 from suites.tasks.sudoku_solver import BOX_COLUMNS, Units, cell_units, completions, toggle
 
 FORMAT = 1  # part of the cache key: raise it when a seed would give other puzzles

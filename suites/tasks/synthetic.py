@@ -9,12 +9,12 @@ from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from harness.errors import InputError
 from harness.metrics.score import Score
 from harness.task import Example, Split, Task, TrainingSet
-from harness.text import LONGEST, Codec, Layout
+from harness.text import LONGEST, Codec, Layout, byte_level
 from harness.train.corpus import tokenized
 from suites.tasks.vocabulary import BPE_SPECIALS
 
@@ -104,8 +104,6 @@ def _stand_in_bpe(vocab_size: int) -> Tokenizer:
     words = [_SPACE + word for word in _words(vocab_size)]
     tokens = [*BPE_SPECIALS, *sorted(pre_tokenizers.ByteLevel.alphabet()), *words]
     merges = [(word[:-1], word[-1]) for word in words]
-    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = byte_level(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
     tokenizer.add_special_tokens(list(BPE_SPECIALS))
     return tokenizer

@@ -75,6 +75,11 @@ class TextTask(Task):
         return self
 
     @property
+    def fills_rows(self) -> bool:
+        """Whether outputs are packed rows, which no EOS ends."""
+        return False
+
+    @property
     @abstractmethod
     def columns(self) -> Columns: ...
 

@@ -49,7 +49,7 @@ class Texts(TextTask):
         return super().downloads(split, scored) + [f"judge: {self.judge}"] * (scored and not Path(self.judge).exists())
 
     def check_scoring(self) -> None:
-        from harness.metrics.gen_ppl import check_judge
+        from harness.metrics.judge import check_judge
 
         check_judge(self.judge)
 

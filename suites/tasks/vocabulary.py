@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from harness.files import cached
+from harness.cache import cached
 from harness.schema import Schema
+from harness.text import byte_level
 
 FORMAT = 1  # part of the cache key: raise it when the same texts would give another BPE
 BPE_SPECIALS = ("<|endoftext|>", "<|pad|>")  # ids 0 and 1
@@ -33,9 +34,7 @@ def learned_tokenizer(texts: Callable[[], Iterable[str]], size: int, data_key: o
     """A byte-level BPE, so that any text survives encoding and decoding, with its EOS and pad ids."""
 
     def write(folder: Path) -> None:
-        tokenizer = Tokenizer(models.BPE())
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        tokenizer.decoder = decoders.ByteLevel()
+        tokenizer = byte_level(models.BPE())
         trainer = trainers.BpeTrainer(
             vocab_size=size,
             special_tokens=list(BPE_SPECIALS),
