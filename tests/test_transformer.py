@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from small_methods import CASES
 from toy import (
     PADDED,
@@ -13,6 +14,7 @@ from toy import (
     toy,
 )
 
+from harness.nn.attention import attend_by_row
 from harness.nn.prompt import Prompt, bucket_width, drop_prompts
 from harness.nn.transformer import Transformer, TransformerShape
 from harness.text import Layout
@@ -129,3 +131,16 @@ def test_plain_products_on_a_growing_cache_give_what_the_fused_kernel_does(case,
         monkeypatch.setattr(f"harness.nn.{module}.uses_plain_products", lambda _: True)
     monkeypatch.setattr("harness.nn.cache._VECTOR", 4)
     assert torch.equal(sample(model, prompt, **settings), fused)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_by_row_is_torchs_own_on_each_rows_real_positions(causal):
+    queries, keys, values = torch.randn(3, 3, 2, 7, 8, generator=seeded()).bfloat16()
+    packed = attend_by_row(queries, keys, values, torch.tensor([5, 0, 7]), 14, causal)
+    rows = [
+        F.scaled_dot_product_attention(
+            *(each[row, :, :n].float() for each in (queries, keys, values)), is_causal=causal
+        )
+        for row, n in ((0, 5), (2, 7))
+    ]
+    torch.testing.assert_close(packed[0, :12].float(), torch.cat(rows, dim=1).transpose(0, 1), atol=0.03, rtol=0.03)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _RULED_OUT = torch.finfo(torch.bfloat16).min / 2
+_LONG_ROW = 128
 
 
 def uses_plain_products(keys: Tensor) -> bool:
@@ -28,3 +29,23 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, c
     if causal:
         bias = as_bias(torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), scores.dtype)
     return (scores if bias is None else scores + bias.to(scores.dtype)).softmax(-1) @ values
+
+
+def pays_to_go_by_row(keys: Tensor) -> bool:
+    """A long row's scores fit a CPU's cache where a batch's don't, and its padding is worth leaving out."""
+    return torch.compiler.is_compiling() and uses_plain_products(keys) and keys.shape[2] > _LONG_ROW
+
+
+@torch.library.custom_op("ncm_bench::attend_by_row", mutates_args=())
+def attend_by_row(queries: Tensor, keys: Tensor, values: Tensor, lengths: Tensor, count: int, causal: bool) -> Tensor:
+    """Among the first `lengths` [batch] positions of each row. The result is packed: [1, count, heads, head width]."""
+    mixed, sizes = queries.new_zeros(1, count, queries.shape[1], queries.shape[3]), lengths.tolist()
+    for row, own in enumerate(mixed[0, : sum(sizes)].split(sizes)):
+        real = row, slice(None), slice(len(own))
+        own.copy_(attend(queries[real], keys[real], values[real], None, causal).transpose(0, 1))
+    return mixed
+
+
+@attend_by_row.register_fake
+def _(queries: Tensor, keys: Tensor, values: Tensor, lengths: Tensor, count: int, causal: bool) -> Tensor:
+    return queries.new_empty(1, count, queries.shape[1], queries.shape[3])

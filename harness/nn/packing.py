@@ -9,13 +9,14 @@ class Packing(NamedTuple):
     rows: Tensor  # [count], where each packed position came from
     columns: Tensor  # [count]
     sources: Tensor  # [batch, length], the packed position of each; padding repeats a neighbour's
+    lengths: Tensor  # [batch]
 
     @staticmethod
     def of(mask: Tensor, count: int) -> "Packing":
         """`mask` [batch, length] has `count` true entries or fewer. Padding makes up the difference."""
         places = mask.flatten().byte().argsort(descending=True, stable=True)[:count]
         sources = (mask.flatten().cumsum(0) - 1).clamp(min=0)
-        return Packing(places // mask.shape[1], places % mask.shape[1], sources.view_as(mask))
+        return Packing(places // mask.shape[1], places % mask.shape[1], sources.view_as(mask), mask.sum(1))
 
     def pack(self, x: Tensor) -> Tensor:
         """[batch, length, ...] to [1, count, ...]."""

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.nn.attention import as_bias, attend
+from harness.nn.attention import as_bias, attend, attend_by_row, pays_to_go_by_row
 from harness.nn.cache import Cache, first_room
 from harness.nn.marks import GENERATOR, compiled, network
 from harness.nn.packing import Packing
@@ -137,9 +137,11 @@ class Block(nn.Module):
         if stored is not None and attending.slots is not None:
             keys = _write(stored[0], attending.slots, keys)[:, :, : attending.window]
             values = _write(stored[1], attending.slots, values)[:, :, : attending.window]
-        mixed = attend(queries, keys, values, attending.bias, attending.causal).transpose(1, 2)
-        if attending.packing:
-            mixed = attending.packing.pack(mixed)
+        if attending.packing and pays_to_go_by_row(keys):
+            mixed = attend_by_row(queries, keys, values, attending.packing.lengths, x.shape[1], attending.causal)
+        else:
+            mixed = attend(queries, keys, values, attending.bias, attending.causal).transpose(1, 2)
+            mixed = attending.packing.pack(mixed) if attending.packing else mixed
         x = self._add(x, self.attention_out(mixed.flatten(2)), for_attention)
         hidden = self.gelu(self.mlp_in(_modulate(self.mlp_norm(x), for_mlp)))
         return self._add(x, self.mlp_out(hidden), for_mlp), keys, values
