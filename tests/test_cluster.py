@@ -71,7 +71,7 @@ def suite_with(**keys):
 @pytest.mark.parametrize(
     ("keys", "free", "message"),
     [
-        ({"accelerator": "H100"}, 16, "any H100 workers.* 1 node with 4 CPUs, 2 nodes with 8 H200 and 64 CPUs"),
+        ({"accelerator": "H100"}, 16, "for H100 workers.* 1 node with 4 CPUs, 2 nodes with 8 H200 and 64 CPUs"),
         ({"workers": 17}, 16, "17 GPU workers.*free now: 16 GPUs"),
         ({"workers": 8}, 6, "free now: 6 GPUs"),
         ({}, 0, "free now: 0 GPUs"),

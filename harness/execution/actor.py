@@ -9,6 +9,9 @@ from typing import Any
 
 
 class Actor:
+    def __init__(self) -> None:
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or every worker prints torch's tuning hints
+
     def locate(self) -> dict[str, Any]:
         ray = sys.modules["ray"]
         context = ray.get_runtime_context()

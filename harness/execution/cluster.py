@@ -29,7 +29,7 @@ class Cluster:
         fitting, most = self._fitting(suite.accelerator), self.capacity(suite.accelerator)
         count = suite.workers or (most if self.has_gpu else min(len(fitting), most))
         if not 0 < count <= most:
-            wanted = f"{count or 'any'} {suite.accelerator or ('GPU' if self.has_gpu else 'CPU')} workers"
+            wanted = f"{count or ''} {suite.accelerator or ('GPU' if self.has_gpu else 'CPU')} workers".lstrip()
             fix = "--set workers=N for fewer" if most else "--set accelerator=null for another kind, or wait"
             raise InputError(f"suite {suite.name} asks for {wanted}, but the cluster has {self}; add {fix}")
         if self.has_gpu:

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -160,7 +161,8 @@ class Trainer:
         loss = torch.compile(stage.loss) if tuned else stage.loss
         if parallel.count() > 1:  # a method keeps its own buffers equal, with `harness.train.parallel`
             wrapped = _StageLoss(stage.module, loss)
-            loss = DistributedDataParallel(wrapped, broadcast_buffers=False, find_unused_parameters=True)
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # 2.11 lacks the option's new name
+                loss = DistributedDataParallel(wrapped, broadcast_buffers=False, find_unused_parameters=True)
         reduced = choose_precision(self.recipe.precision, self.device) == "bfloat16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled=reduced)(loss)
 
