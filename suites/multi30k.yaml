@@ -51,10 +51,10 @@ models:
     settings: {steps: [3, 11], temperature: 0.5}
   speculative:
     config: {tied_head: true, dropout: 0.1}
-    settings: {temperature: 0, lookahead: 2}
+    settings: {temperature: 0, lookahead: 1}
   distilled_duo:
     config: {tied_head: true, condition_width: 32, distillation_share: 0.1, first_gap: 0.015625}
-    settings: {steps: [2, 4], distilled: [true, false]}
+    settings: {steps: [2, 4], temperature: 0.5, distilled: [true, false]}
   e2d2:
     config: {tied_head: true, decoder_depth: 1}
     settings: {steps: [1, 4]}
@@ -63,4 +63,4 @@ models:
     settings: {steps: [4, 12]}
   aurora:
     config: {condition_width: 32, block: 4, input_rank: 64, autoencoder: {depth: 1, budget_share: 0.1}}
-    settings: {steps: [1, 4]}
+    settings: [{steps: [1, 4]}, {steps: 1, guidance: 2}]
