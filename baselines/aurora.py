@@ -53,6 +53,7 @@ class AuroraSettings(Settings):
 
     steps: int = Field(16, ge=1, le=1024)  # for each block
     solver: Literal["euler", "stochastic"] = "euler"
+    self_conditioning: bool = True  # each step is told the last one's guess
 
     @model_validator(mode="after")
     def _draws_no_tokens(self) -> Self:
@@ -218,7 +219,7 @@ class Aurora(Method):
         times, seen = time_at(levels), seen_through(places, window)
         state, guess = noise[:, 0], torch.zeros_like(noise[:, 0])
         for step in range(settings.steps):
-            inputs = guidance.rows(state).contiguous(), guidance.rows(guess)
+            inputs = guidance.rows(state).contiguous(), guidance.rows(guess * settings.self_conditioning)
             guess = guidance.mix(self.denoiser(*inputs, levels[step : step + 1], cache, places, seen, places[:1]))
             if step + 1 < settings.steps:
                 fresh = noise[:, step + 1] if settings.solver == "stochastic" else None

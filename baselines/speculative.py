@@ -44,7 +44,7 @@ class _Rows(NamedTuple):
 class Speculative(Method):
     config_type = SpeculativeConfig
     settings_type = SpeculativeSettings
-    caveat = "is as fast as its draft is often accepted, so with untrained weights its time means little"
+    caveat = "takes a time that depends on its acceptance rate, which only trained weights show"
 
     def __init__(self, config: SpeculativeConfig, layout: Layout) -> None:
         super().__init__(config, layout)

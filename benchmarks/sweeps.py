@@ -32,7 +32,7 @@ def _start(folder: Path, suite: dict[str, Any], *options: str, threads: int = 1)
 
 def workers(folder: Path) -> None:
     grid = {"settings": {"steps": [4, 6, 8, 10], "temperature": [0.5, 0.7, 1.0]}}
-    suite = {"extends": "demo", "only": ["mdlm", "duo"], "budgets": None, "samples": 512, "repeats": 1}
+    suite = {"extends": "demo", "only": ["mdlm", "duo"], "budgets": None, "samples": 1280, "repeats": 1}
     seconds = {}
     for count in (1, 2):
         start, own = time.perf_counter(), suite | {"workers": count, "models": {"mdlm": grid, "duo": grid}}
@@ -42,9 +42,9 @@ def workers(folder: Path) -> None:
     assert one.samples.equals(two.samples) and {
         each["threads"] for each in (*one.info["hardware"], *two.info["hardware"])
     } == {1}
-    print_table(
-        ["Cells", "One worker, s", "Two", "Speed-up"], [[len(one.results), *seconds.values(), seconds[1] / seconds[2]]]
-    )
+    timed = one.results["seconds"].sum(), two.results["seconds"].sum()
+    rows = [["Launch to exit", *seconds.values(), seconds[1] / seconds[2]], ["Sum of the cells' times", *timed, None]]
+    print_table([f"{len(one.results)} cells", "One worker, s", "Two", "Speed-up"], rows)
 
 
 def cells(folder: Path, count: int = 1000) -> None:

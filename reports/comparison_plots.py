@@ -17,7 +17,7 @@ from reports.canvas import LEVEL, MOST_PANELS, PUBLISHED, Plot, choose_scale, dr
 from reports.cells import Cell, group
 from reports.series import Looks, variant_styles
 
-_MOST_BARS, _MOST_LINES = 12, 12
+_MOST_BARS, _MOST_LINES = 24, 12
 _BOUND: dict[str, Any] = {"hatch": "////", "edgecolor": "white", "linewidth": 0}
 
 

@@ -49,6 +49,7 @@ def test_sampling_block_by_block_gives_what_one_pass_over_all_blocks_gives(layou
     for (state, guess, output), level in (first, 1.0), (second, 0.5):
         torch.testing.assert_close(denoise(state, guess, torch.tensor([level])), output, atol=1e-3, rtol=1e-3)
     assert torch.equal(second[1], first[2])
+    assert not torch.equal(sample(model, prompt, steps=2, self_conditioning=False), tokens)
     autoencoder = model.autoencoder
     assert torch.equal(
         tokens, F.linear(autoencoder.decoder.read_all(second[2]), autoencoder.embedding.weight).argmax(-1)

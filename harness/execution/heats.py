@@ -41,8 +41,12 @@ def shares_of(heats: list[Heat], repeats: int, workers: int) -> list[Share]:
     if repeats > 1:
         ways = min(-(-workers // max(len(heats), 1)), repeats)
         return [Share(heat, heat.cells, range(way, repeats, ways)) for heat in heats for way in range(ways)]
-    ways = workers if len(heats) < 4 * workers else 1
-    return [Share(heat, [shard], range(1)) for heat in heats for shard in _shards(heat.cells[0], ways)]
+    whole = len(heats) - workers if len(heats) >= 4 * workers else 0  # the last are sharded, so that all end together
+    return [
+        Share(heat, [shard], range(1))
+        for index, heat in enumerate(heats)
+        for shard in _shards(heat.cells[0], 1 if index < whole else workers)
+    ]
 
 
 def _shards(cell: Cell, most: int) -> list[Cell]:
