@@ -42,18 +42,20 @@ def test_sampling_block_by_block_gives_what_one_pass_over_all_blocks_gives(layou
     model, prompt = toy("aurora", layout, position_table=True, **AURORA), padded_prompts(layout=layout)
     calls = []
     hook = model.denoiser.register_forward_hook(lambda _, inputs, output: calls.append((*inputs[:2], output)))
-    tokens = sample(model, prompt, steps=2)
+    decoded, pick = [], model.picker.pick
+    model.picker.pick = lambda logits, *rest: decoded.append(logits) or pick(logits, *rest)
+    sample(model, prompt, steps=2, self_conditioning=False)
+    assert not any(guess.any() for _, guess, _ in calls)
+    del calls[:], decoded[:]
+    sample(model, prompt, steps=2)
     hook.remove()
     first, second = ([torch.cat(each, dim=1) for each in zip(*calls[step::2], strict=True)] for step in (0, 1))
     denoise = model.denoiser.read_all(prompt, second[2], 4)
     for (state, guess, output), level in (first, 1.0), (second, 0.5):
         torch.testing.assert_close(denoise(state, guess, torch.tensor([level])), output, atol=1e-3, rtol=1e-3)
     assert torch.equal(second[1], first[2])
-    assert not torch.equal(sample(model, prompt, steps=2, self_conditioning=False), tokens)
-    autoencoder = model.autoencoder
-    assert torch.equal(
-        tokens, F.linear(autoencoder.decoder.read_all(second[2]), autoencoder.embedding.weight).argmax(-1)
-    )
+    at_once = F.linear(model.autoencoder.decoder.read_all(second[2]), model.autoencoder.embedding.weight)
+    torch.testing.assert_close(torch.cat(decoded, dim=1), at_once, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("solver", ["euler", "stochastic"])

@@ -51,5 +51,5 @@ def test_the_demo_keeps_its_quality_on_the_tuned_engine_in_bfloat16(tmp_path):
 @pytest.mark.parametrize("engine", ["eager", "tuned"])
 def test_every_method_trains(tmp_path, engine):
     budget = ("--set", "train.positions=20000", "--engine", engine)
-    assert command("train", "demo", "--no-mlflow", "--out", tmp_path, *budget).status == 0
-    assert len(list(tmp_path.glob("*/model.safetensors"))) == 4
+    assert command("train", "rivals", "--no-mlflow", "--out", tmp_path, *budget).status == 0
+    assert len(list(tmp_path.glob("*/model.safetensors"))) == 9
