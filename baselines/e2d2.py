@@ -115,8 +115,11 @@ class E2D2(Unmasking):
             drawn_at = masked[:, :count] if by_chance else masked
             logits = self.backbone.logits(hidden.take_along_dim(drawn_at[..., None], dim=1))
             chances = noise[:, step, : drawn_at.shape[1]].contiguous()
-            tokens, left = self.commit_likeliest(tokens, drawn_at, logits, count, chances, settings.shaping)
-            masked = masked[:, count:] if by_chance else left
+            if by_chance:
+                tokens = tokens.scatter(1, drawn_at, self.picker.pick(logits, chances, settings.shaping))
+                masked = masked[:, count:]
+            else:
+                tokens, masked = self.commit_likeliest(tokens, masked, logits, count, chances, settings.shaping)
         return tokens
 
     @network("encoder", in_parts=True)

@@ -25,11 +25,10 @@ def up_to_the_end(tokens: Tensor, layout: Layout, block: int = 1) -> Tensor:
     return (ends.cumsum(1) == ends.long())[:, block_starts]
 
 
-def stop_lengths(batch: Batch, layout: Layout) -> Tensor | None:
-    """Where each row [batch] ends, if that is set beforehand and not by an EOS."""
-    if not layout.ends_at_eos:
-        return batch.prompt.tokens.new_full((len(batch),), layout.length)
-    return batch.reference_lengths
+def stopping(batch: Batch, layout: Layout) -> tuple[Tensor | None, bool]:
+    """Where each row [batch] ends, if that is set beforehand, and whether an EOS ends it."""
+    stops = batch.reference_lengths if layout.ends_at_eos else None
+    return stops, layout.ends_at_eos and stops is None
 
 
 class Progress:
@@ -38,9 +37,9 @@ class Progress:
     def __init__(self, batch: Batch, layout: Layout) -> None:
         self.tokens = batch.prompt.tokens.new_full((len(batch), layout.length), layout.eos_id or 0)
         self._trace, self._eos, self._written = batch.trace, layout.eos_id or 0, 0
-        stops = stop_lengths(batch, layout)
+        stops, ends_at_eos = stopping(batch, layout)
         self._most = layout.length if stops is None else int(stops.max())
-        self._ended = torch.zeros_like(self.tokens[:, 0], dtype=torch.bool) if stops is None else None
+        self._ended = torch.zeros_like(self.tokens[:, 0], dtype=torch.bool) if ends_at_eos else None
 
     def add(self, new: Tensor) -> bool:
         """Append `new` [batch, count] to the rows, and say whether they are done."""

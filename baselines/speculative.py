@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.ar import AR, ARConfig
-from baselines.left_to_right import stop_lengths, up_to_the_end, window_for
+from baselines.left_to_right import stopping, up_to_the_end, window_for
 from harness.method import UNDECIDED, Batch, Method, Settings, Stage
 from harness.nn.categorical import Shaping, draw, likeliest, probabilities
 from harness.nn.marks import graphed, network, picking
@@ -76,12 +76,12 @@ class Speculative(Method):
         target, draft = (
             each.begin(batch.prompt, Guidance(settings.guidance), span) for each in (self.target, self.draft)
         )
-        stops, zeros = stop_lengths(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
+        (stops, ends_at_eos), zeros = stopping(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
         furthest, unfinished = 0, 1
         while unfinished:
             window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
-            rows, counts = self._round(target, draft, rows, window, stops is None, noise, settings)
+            rows, counts = self._round(target, draft, rows, window, ends_at_eos, noise, settings)
             furthest, unfinished = counts[:2].tolist()
             if batch.tally:
                 batch.tally("acceptance", counts[2], counts[3])

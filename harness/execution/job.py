@@ -14,7 +14,7 @@ from harness.execution.budgets import spend_budgets
 from harness.execution.heats import Heat, heats_of, shares_of
 from harness.execution.measured import Measured
 from harness.execution.plan import Plan
-from harness.execution.provenance import describe_run
+from harness.execution.provenance import describe_run, notes_on
 from harness.execution.record import entries_of, finish, inputs_of, real_text_scores
 from harness.execution.references import references
 from harness.execution.resume import cells_to_keep, check_same, with_kept_cells
@@ -39,7 +39,7 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
     info: dict[str, Any] = describe_run(plan) | {"code_hash": code.digest}
     if resume and (out / INFO_FILE).exists() and not is_unfinished(out):
         run = read_run(out)
-        check_same(run.info, info | {"hardware": run.info["hardware"]}, out)
+        check_same(run.info, info, out)
         journal.remove()
         return run
     setups = place.setups(plan.suite)
@@ -49,7 +49,7 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
         setups = setups[: len(shares_of(heats_of(plan), plan.suite.repeats, len(setups)))]
     with journal.held(resume), _Bar.on(console) as bar:
         if begun := journal.begun():
-            check_same(begun[0], info | {"hardware": begun[0]["hardware"]}, out)
+            check_same(begun[0], info, out)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         with place.stations(Worker, setups, plan.suite, code) as stations:
             info |= {"started": started, "executor": place.executor, "hardware": _hardware(stations)}
@@ -60,7 +60,7 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
             else:
                 if plan.suite.budgets:
                     plan, chosen = _with_budgets_spent(plan, plan.suite.budgets, info, stations, bar)
-                    info |= chosen | describe_run(plan)
+                    info |= chosen | {"notes": notes_on(plan)}
                 info = {"budgets": [], "real_text": {}, "trajectories": []} | info | references(plan)
                 info["notes"] = notes + info["notes"]
                 journal.begin(info, inputs_of(plan), cells_to_keep(plan))

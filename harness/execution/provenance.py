@@ -39,7 +39,7 @@ def describe_run(plan: Plan) -> dict[str, Any]:
         "versions": versions(),
         "reference_version": reference.VERSION,
         "models": {name: _describe_model(entrant) for name, entrant in plan.entrants.items()},
-        "notes": [*task.caveats(plan.examples), *_notes(plan)],
+        "notes": notes_on(plan),
     }
 
 
@@ -75,8 +75,8 @@ def _describe_model(entrant: Entrant) -> dict[str, Any]:
     }
 
 
-def _notes(plan: Plan) -> list[str]:
-    notes = []
+def notes_on(plan: Plan) -> list[str]:
+    notes = list(plan.task.caveats(plan.examples))
     if plan.suite.samples and len(plan.examples) < plan.suite.samples:
         notes.append(f"{plan.suite.samples:,} samples were asked for, but the data has only {len(plan.examples):,}.")
     if plan.suite.on_cpu:

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from harness.errors import InputError, StoppedError
 from harness.execution import actor, placement
 from harness.execution.cluster import Cluster
 from harness.execution.shipping import Code
-from harness.execution.station import OverTimeError, Place, Shared, Station, WorkerLostError
+from harness.execution.station import OverTimeError, Place, Shared, Station, WorkerLostError, side_by_side
 from harness.execution.worker import WORKER_TERMS, Setup
 from harness.suite import Suite
 
@@ -75,7 +74,6 @@ class _Crew:
     def free_cores(self, station: Station, host: str, allowed: list[int], count: int) -> list[int] | None:
         """Ray counts CPUs without binding anyone to them. Nodes may share a machine, so it is the machine's cores."""
         with self.lock:
-            self._pinned.pop(station, None)
             taken = {core for own_host, cores in self._pinned.values() if own_host == host for core in cores}
             cores = [core for core in allowed if core not in taken][:count]
             if len(cores) < count:
@@ -161,10 +159,9 @@ class _ActorStation(Station):
 @contextmanager
 def _manned(crew: _Crew, setups: list[Setup]) -> Iterator[list[Station]]:
     stations = [_ActorStation(crew, setup) for setup in setups]
-    pool = ThreadPoolExecutor(len(stations))
     try:
         try:
-            list(pool.map(_ActorStation.start, stations))
+            side_by_side([station.start for station in stations])
         except OverTimeError:
             found = _cluster(crew.ray)
             raise InputError(f"Ray placed no worker in {_PLACING_SECONDS} s on {found}; ask for fewer") from None
@@ -176,7 +173,6 @@ def _manned(crew: _Crew, setups: list[Setup]) -> Iterator[list[Station]]:
             for station in stations:
                 station.kill()
             crew.closed = True
-        pool.shutdown(wait=False)
 
 
 def _cluster(ray: Any) -> Cluster:

@@ -13,8 +13,11 @@ _FREE_TO_CHANGE = ("description", "workers", "time_limit", "thresholds", "only",
 
 
 def check_same(before: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
-    """Both are a run's `info`. Files may move, since their contents are hashed."""
-    before, now = _terms(before), _terms(json.loads(json.dumps(now)))
+    """Both are a run's `info`. Files may move, since their contents are hashed.
+
+    Devices are compared only once `now` has its workers.
+    """
+    before, now = _terms(before), _terms({"hardware": before["hardware"]} | json.loads(json.dumps(now)))
     if changed := [name for name in now | before if before.get(name) != now.get(name)]:
         raise InputError(
             f"{folder} cannot be resumed, because this has changed since it began: {', '.join(changed[:6])}. "

@@ -1,7 +1,8 @@
 """A device with a worker on it, as the driver sees it, and the places where such workers can be had."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -55,3 +56,15 @@ class Place(ABC):
     def stations(
         self, worker_type: Callable[["Setup"], Any], setups: list["Setup"], suite: Suite, code: "Code"
     ) -> AbstractContextManager[list[Station]]: ...
+
+
+def side_by_side(jobs: Sequence[Callable[[], Any]]) -> Any:
+    """The first job's result. An error is raised at once, since the others may be waiting for its job."""
+    if len(jobs) == 1:
+        return jobs[0]()  # in this thread, where a signal lands
+    pool = ThreadPoolExecutor(len(jobs))
+    running = [pool.submit(job) for job in jobs]
+    pool.shutdown(wait=False)
+    for finished in wait(running, return_when=FIRST_EXCEPTION).done:
+        finished.result()
+    return running[0].result()

@@ -20,7 +20,7 @@ from harness.errors import InputError, StoppedError
 from harness.execution import plan
 from harness.execution.in_process import InProcess
 from harness.execution.shipping import code_for
-from harness.execution.station import Place, WorkerLostError
+from harness.execution.station import Place, WorkerLostError, side_by_side
 from harness.method import Stage
 from harness.store.atomic import write_bytes
 from harness.store.checkpoint import (
@@ -37,7 +37,7 @@ from harness.task import Task, TrainingSet
 from harness.text import Codec
 from harness.train.display import Display
 from harness.train.progress import Progress, StageRecord
-from harness.train.team import Team, side_by_side
+from harness.train.team import Team
 from harness.train.worker import Material, Trained, TrainingWorker
 
 _SUMMARY_ROWS = 1000
@@ -187,7 +187,6 @@ def _trainable(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     checkpoint = plan.untrained(suite, name, codec)
     if Path(name).name != name or name.startswith("."):
         raise InputError(f"{checkpoint.source}: a model to train needs a name that can be a folder's")
-    _stages(checkpoint)
     return checkpoint
 
 

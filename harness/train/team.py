@@ -1,11 +1,9 @@
 """Workers that train one model together, in step."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
-from harness.execution.station import Station
+from harness.execution.station import Station, side_by_side
 
 
 class Team:
@@ -19,15 +17,3 @@ class Team:
     def call(self, method: str, *arguments: Any) -> Any:
         """On every worker at once. The result is the first's."""
         return side_by_side([partial(each.call, method, *arguments) for each in self.stations])
-
-
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> Any:
-    """The first job's result. An error is raised at once, since the others may be waiting for its job."""
-    if len(jobs) == 1:
-        return jobs[0]()  # in this thread, where a signal lands
-    pool = ThreadPoolExecutor(len(jobs))
-    running = [pool.submit(job) for job in jobs]
-    pool.shutdown(wait=False)
-    for finished in wait(running, return_when=FIRST_EXCEPTION).done:
-        finished.result()
-    return running[0].result()
