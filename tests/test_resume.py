@@ -90,6 +90,7 @@ def test_cells_that_budgets_chose_are_kept_and_not_chosen_again(tmp_path, monkey
     monkeypatch.delattr("harness.execution.job.spend_budgets")
     run = measure(suite, tmp_path / "run", resume=True)
     assert run.results["nfe"].tolist() == [1, 3, 5]
+    assert [(each["steps"], each["top_p"]) for each in run.info["cell_settings"]] == [(1, 1.0), (3, 1.0), (5, 1.0)]
     assert [each["choices"] for each in run.info["budgets"]] == [{"a": [1]}, {"a": [2]}]
 
 

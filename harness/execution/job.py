@@ -14,7 +14,7 @@ from harness.execution.budgets import spend_budgets
 from harness.execution.heats import Heat, heats_of, shares_of
 from harness.execution.measured import Measured
 from harness.execution.plan import Plan
-from harness.execution.provenance import describe_run, notes_on
+from harness.execution.provenance import describe_cells, describe_run
 from harness.execution.record import entries_of, finish, inputs_of, real_text_scores
 from harness.execution.references import references
 from harness.execution.resume import cells_to_keep, check_same, with_kept_cells
@@ -60,7 +60,7 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
             else:
                 if plan.suite.budgets:
                     plan, chosen = _with_budgets_spent(plan, plan.suite.budgets, info, stations, bar)
-                    info |= chosen | {"notes": notes_on(plan)}
+                    info |= chosen | describe_cells(plan)
                 info = {"budgets": [], "real_text": {}, "trajectories": []} | info | references(plan)
                 info["notes"] = notes + info["notes"]
                 journal.begin(info, inputs_of(plan), cells_to_keep(plan))

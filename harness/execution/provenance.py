@@ -39,8 +39,13 @@ def describe_run(plan: Plan) -> dict[str, Any]:
         "versions": versions(),
         "reference_version": reference.VERSION,
         "models": {name: _describe_model(entrant) for name, entrant in plan.entrants.items()},
-        "notes": notes_on(plan),
+        **describe_cells(plan),
     }
+
+
+def describe_cells(plan: Plan) -> dict[str, Any]:
+    """The part that changes when budgets add cells."""
+    return {"cell_settings": [each.settings.model_dump(mode="json") for each in plan.trials], "notes": notes_on(plan)}
 
 
 def versions() -> dict[str, str]:
