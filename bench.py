@@ -179,7 +179,8 @@ def train(
         with open_place(not (workers or address), address) as place:
             loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
             train_suite(loaded, folder, console, not no_mlflow, place, workers or 1)
-    console.print(f"To measure these models, give `run` the option --weights {folder}", soft_wrap=True)
+    advice = f"To measure these models, give `run` the same suite and --set options, and --weights {folder}"
+    console.print(advice, soft_wrap=True)
 
 
 @app.command()

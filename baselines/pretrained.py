@@ -46,7 +46,8 @@ def pretrained_layout(
         context = context or _FREE_PROMPT_LENGTH + _FREE_LENGTH
         length, packed = min(_FREE_LENGTH, context // 2), False
         prompt_length = min(_FREE_PROMPT_LENGTH, context - length)
-    return Layout(vocab_size, prompt_length, length, eos[0] if eos else None, eos[0] if eos else 0, packed)
+    eos_id = eos[0] if eos else None
+    return Layout(vocab_size, prompt_length, length, eos_id, eos_id or 0, packed, continues_prompt=True)
 
 
 def check_context(layout: Layout, context: int | None, where: str) -> None:

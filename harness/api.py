@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from harness.errors import InputError, StoppedError
 from harness.store.folder import REPORT_FILE, default_folder, is_unfinished, read_run
@@ -60,7 +59,8 @@ def run(
 
 
 def _yaml(value: Any) -> str:
-    return yaml.safe_dump(json.loads(json.dumps(value, default=os.fspath)), sort_keys=False)
+    """JSON is YAML 1.2."""
+    return json.dumps(value, default=os.fspath, ensure_ascii=False)
 
 
 def _words(options: Mapping[str, Any]) -> Iterator[str]:

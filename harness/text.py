@@ -20,6 +20,7 @@ class Layout:
     eos_id: int | None = None
     pad_id: int | None = None
     packed: bool = False  # rows are slices of one stream, so EOS separates texts and ends nothing
+    continues_prompt: bool = False  # a pretrained causal LM's output goes on from the prompt's last token
 
     @property
     def ends_at_eos(self) -> bool:
@@ -42,9 +43,18 @@ class Codec:
         self.layout = layout
 
     def encode_prompts(self, texts: Sequence[str]) -> Encoded:
-        """Prompts take the tokenizer's own special tokens. An empty prompt becomes one EOS."""
-        rows = [each.ids or [self.layout.eos_id or 0] for each in self.tokenizer.encode_batch_fast(list(texts))]
-        return self._pad(rows, self.layout.prompt_length)
+        """Prompts take the tokenizer's own special tokens. An empty prompt becomes one EOS.
+
+        A long prompt loses its end, unless the model continues it. Then it keeps its BOS and its end.
+        """
+        encodings, width = self.tokenizer.encode_batch_fast(list(texts)), self.layout.prompt_length
+        empty = [self.layout.eos_id or 0]
+        if not self.layout.continues_prompt:
+            return self._pad([each.ids or empty for each in encodings], width)
+        whole = [without_doubled_marks(each.ids, each.special_tokens_mask) for each in encodings]
+        rows = [ids[:opening] + ids[opening + max(len(ids) - width, 0) :] for ids, opening in whole]
+        cut = sum(len(ids) > width for ids, _ in whole)
+        return self._pad([row or empty for row in rows], width)._replace(truncated=cut)
 
     def encode_targets(self, texts: Sequence[str]) -> Encoded:
         """Targets end with one EOS where it fits."""
@@ -60,6 +70,12 @@ class Codec:
         ended = (row[: row.index(eos)] if eos in row else row for row in rows)
         return [[token for token in row if token != pad] for row in ended]
 
+    def count_cut(self, trimmed: list[list[int]]) -> int | None:
+        """The outputs that reached the length without ending. `None` where every output has that length by design."""
+        if self.layout.packed or (self.layout.eos_id is None and not self.layout.continues_prompt):
+            return None
+        return sum(len(row) >= self.layout.length for row in trimmed)
+
     def decode(self, trimmed: list[list[int]]) -> list[str]:
         """Packed rows keep their special tokens, because the published protocol scores them as text."""
         return self.tokenizer.decode_batch(trimmed, skip_special_tokens=not self.layout.packed)
@@ -70,6 +86,22 @@ class Codec:
             padded[: len(row)] = row[:width]
         lengths = np.array([len(row) for row in rows], dtype=np.int64)
         return Encoded(tokens, lengths.clip(max=width), int((lengths > width).sum()))
+
+
+def without_doubled_marks(ids: list[int], added: list[int]) -> tuple[list[int], int]:
+    """The ids without a BOS or EOS that the tokenizer added beside the text's own, and how many added ones open them.
+
+    `added` is 1 for each token that the tokenizer put around the text.
+    """
+    if 0 not in added:
+        return ids, len(ids)
+    start, stop = added.index(0), len(ids) - added[::-1].index(0)
+    opening, text, closing = ids[:start], ids[start:stop], ids[stop:]
+    if text[: len(opening)] == opening:
+        text = text[len(opening) :]
+    if text[len(text) - len(closing) :] == closing:
+        closing = []
+    return opening + text + closing, len(opening)
 
 
 def byte_level(model: models.BPE) -> Tokenizer:

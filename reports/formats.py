@@ -14,6 +14,7 @@ _HEADINGS = {
     "ceiling_share": "% of ceiling",
     "solved": "Solved %",
     "repetition": "Repetition %",
+    "duplication": "Duplication %",
     "bleu": "BLEU",
     "bleu_lower": "BLEU, lower-cased",
     "chrf": "chrF",
@@ -23,6 +24,7 @@ _HEADINGS = {
     "gen_ppl": "Gen PPL",
     "empty": "Empty outputs",
     "truncated": "Truncated inputs",
+    "truncated_outputs": "Truncated outputs",
 }
 
 

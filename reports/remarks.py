@@ -22,6 +22,7 @@ def remarks(run: Run, cells: list[Cell]) -> list[Remark]:
         ("warning", lambda cell: cell["warning"]),
         ("warning", lambda cell: _share(cell, "empty", "outputs empty")),
         ("note", lambda cell: _share(cell, "truncated", "inputs cut to fit")),
+        ("note", lambda cell: _share(cell, "truncated_outputs", "outputs cut at the length before they ended")),
     ]
     found = [
         Remark(kind, f"{_subject(alike, cells)}: {text}")

@@ -12,10 +12,11 @@ from reports.cells import Cell, comparisons, real_text
 COST_COLUMNS = ["nfe", "seconds", "joules", "ceiling_share", "rates"]
 DETAIL_COLUMNS = ["flops", "ceiling", "other_calls", "repeats", "compile_seconds", "watts", "idle_watts", "peak_memory"]
 # Gen PPL rewards dull, repetitive text, so it is never shown without these.
-BESIDE_GEN_PPL = ["entropy", "repetition"]
+BESIDE_GEN_PPL = ["entropy", "repetition", "duplication"]
+_QUALIFIERS = ["empty", "truncated", "truncated_outputs"]
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(["nfe", "repeats", "empty", "truncated"], formats.count),
+    **dict.fromkeys(["nfe", "repeats", *_QUALIFIERS], formats.count),
     **dict.fromkeys(["seconds", "compile_seconds", "joules", "watts", "idle_watts"], formats.amount),
     **dict.fromkeys(["flops", "ceiling"], formats.scaled),
     "ceiling_share": formats.amount,
@@ -66,7 +67,7 @@ def headline_scores(run: Run) -> list[str]:
 def result_columns(run: Run) -> list[str]:
     """Cost, the headline, then every other score, and the counts that qualify them."""
     scores = [name for name in quality_columns(run.results) if name not in ("gen_ppl", *BESIDE_GEN_PPL)]
-    columns = [*COST_COLUMNS, *headline_scores(run), *scores, "gen_ppl", *BESIDE_GEN_PPL, "empty", "truncated"]
+    columns = [*COST_COLUMNS, *headline_scores(run), *scores, "gen_ppl", *BESIDE_GEN_PPL, *_QUALIFIERS]
     return list(dict.fromkeys(columns))
 
 
@@ -74,7 +75,7 @@ def tables(run: Run, cells: list[Cell], columns: list[str]) -> list[Table]:
     """A table for each set of comparable cells, without the columns that no cell has."""
     present = {column for column in columns if any(cell[column] is not None for cell in cells)}
     if "gen_ppl" in present:
-        present.update(BESIDE_GEN_PPL)
+        present.update(["entropy", "repetition"])
     shown = [column for column in columns if column in present]
     real, closing = real_text(run), []
     if real and any(real[column] is not None for column in shown):

@@ -9,8 +9,15 @@ from harness.metrics.intervals import bootstrap, bootstrap_mean, ratio
 from harness.metrics.score import Score
 
 NGRAM = 4
+LONG_NGRAM = 8  # long enough that real texts seldom have one in common
 LEAST_ENTROPY_SHARE = 0.95  # of real text's entropy
 MOST_EXTRA_REPETITION = 5.0  # percentage points over real text's repetition
+MOST_EXTRA_DUPLICATION = 10.0  # likewise
+
+
+def diversity(ids: Sequence[Sequence[int]]) -> dict[str, Score]:
+    """Every score that Gen PPL is read with."""
+    return entropy(ids) | repetition(ids) | duplication(ids)
 
 
 def entropy(ids: Sequence[Sequence[int]]) -> dict[str, Score]:
@@ -24,19 +31,37 @@ def repetition(ids: Sequence[Sequence[int]]) -> dict[str, Score]:
     return {"repetition": bootstrap(rows, lambda sums: 100 * ratio(sums), f"repetition|ngram:{NGRAM}|mean:pooled")}
 
 
+def duplication(ids: Sequence[Sequence[int]]) -> dict[str, Score]:
+    """The percentage of the samples' distinct 8-grams that an earlier sample has too. A shorter sample is one n-gram.
+
+    The samples that hold an n-gram are charged equally for its copies, so their order does not matter.
+    """
+    own = [np.fromiter(map(hash, set(_ngrams(row, min(LONG_NGRAM, len(row))))), dtype=np.int64) for row in ids]
+    sizes = [len(each) for each in own]
+    _, kinds, holders = np.unique(np.concatenate(own or [[]]), return_inverse=True, return_counts=True)
+    copies = np.bincount(np.repeat(np.arange(len(ids)), sizes), 1 - 1 / holders[kinds], minlength=len(ids))
+    signature = f"duplication|ngram:{LONG_NGRAM}|mean:pooled"
+    return {"duplication": bootstrap(np.column_stack([copies, sizes]), lambda sums: 100 * ratio(sums), signature)}
+
+
 def collapse_warning(scores: Mapping[str, Score], real_scores: Mapping[str, Score]) -> str | None:
     """A sentence for the reader if the outputs are much less varied than real text, which flatters their Gen PPL."""
     signs = []
     for column, word, collapsed in (
         ("entropy", "below", lambda own, real: own < LEAST_ENTROPY_SHARE * real),
         ("repetition", "above", lambda own, real: own > real + MOST_EXTRA_REPETITION),
+        ("duplication", "above", lambda own, real: own > real + MOST_EXTRA_DUPLICATION),
     ):
         own, real = (each.get(column, Score(None)).value for each in (scores, real_scores))
         if own is not None and real is not None and collapsed(own, real):
             signs.append(f"{column} {own:.2f} is well {word} real text's {real:.2f}")
+    copied = scores.get("duplication", Score(None)).value
+    if not real_scores and copied is not None and copied > MOST_EXTRA_DUPLICATION:
+        signs.append(f"duplication is {copied:.2f}, where real text's is near 0")
     if not signs:
         return None
-    return f"Possible collapse: {' and '.join(signs)}. Gen PPL does not show the quality of repetitive or short text."
+    advice = "Gen PPL does not show the quality of text that is short, repetitive or much the same in each sample."
+    return f"Possible collapse: {' and '.join(signs)}. {advice}"
 
 
 def _unigram_entropy(row: Sequence[int]) -> float:
@@ -45,5 +70,9 @@ def _unigram_entropy(row: Sequence[int]) -> float:
 
 
 def _repeated_and_all_ngrams(row: Sequence[int]) -> tuple[int, int]:
-    ngrams = list(zip(*(row[start:] for start in range(NGRAM)), strict=False))
+    ngrams = _ngrams(row, NGRAM)
     return len(ngrams) - len(set(ngrams)), len(ngrams)
+
+
+def _ngrams(row: Sequence[int], size: int) -> list[tuple[int, ...]]:
+    return list(zip(*(row[start:] for start in range(size)), strict=False))

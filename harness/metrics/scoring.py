@@ -7,7 +7,7 @@ from typing import Any
 from harness.errors import InputError
 from harness.files import has_split_accents, read_column
 from harness.metrics import overlap
-from harness.metrics.diversity import collapse_warning, entropy, repetition
+from harness.metrics.diversity import collapse_warning, diversity
 from harness.metrics.score import Score
 
 REFERENCE_METRICS = {"bleu": overlap.bleu, "chrf": overlap.chrf, "rouge": overlap.rouge, "solved": overlap.solved}
@@ -89,8 +89,8 @@ def _score_alone(
     if metric == "entropy":
         return _diversity(texts, tokenizer or judge or DEFAULT_TOKENIZER, length)
     judge = judge or DEFAULT_JUDGE
-    diversity = _diversity(texts, tokenizer or judge, length)  # first, so that a wrong name fails before the long part
-    return gen_ppl(texts, judge, protocol, length) | diversity
+    varied = _diversity(texts, tokenizer or judge, length)  # first, so that a wrong name fails before the long part
+    return gen_ppl(texts, judge, protocol, length) | varied
 
 
 def _diversity(texts: list[str], tokenizer: str, length: int | None) -> dict[str, Score]:
@@ -99,7 +99,7 @@ def _diversity(texts: list[str], tokenizer: str, length: int | None) -> dict[str
     encode = load_tokenizer(tokenizer).encode
     ids = [encode(text, add_special_tokens=False, verbose=False)[:length] for text in texts]
     settings = f"tokenizer:{tokenizer}" + (f"|length:{length}" if length else "")
-    scores = entropy(ids) | repetition(ids)
+    scores = diversity(ids)
     return {column: replace(score, signature=f"{score.signature}|{settings}") for column, score in scores.items()}
 
 

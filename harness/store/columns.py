@@ -8,6 +8,7 @@ from typing import Any
 QUALITY_COLUMNS = (
     "entropy",
     "repetition",
+    "duplication",
     "solved",
     "bleu",
     "bleu_lower",
@@ -17,7 +18,7 @@ QUALITY_COLUMNS = (
     "rouge_l",
     "gen_ppl",
 )
-LOWER_IS_BETTER = ("gen_ppl", "repetition")
+LOWER_IS_BETTER = ("gen_ppl", "repetition", "duplication")
 # Ways of decoding that buy quality, each with the settings that turn it on.
 TRICKS = {
     "repetition penalties": ("frequency_penalty", "adjacency_penalty"),

@@ -46,9 +46,10 @@ _COLUMNS = {
         **dict.fromkeys(["other_calls", "rates"], _TEXT),
         "repeats": _WHOLE,
         **dict.fromkeys(["seconds", "seconds_low", "seconds_high", "compile_seconds"], _REAL),
+        "kernels": _TEXT,
         **dict.fromkeys(["ceiling", "ceiling_share"], _REAL),
         **dict.fromkeys(["joules", "watts", "idle_watts"], _REAL),
-        **dict.fromkeys(["peak_memory", "truncated", "empty"], _WHOLE),
+        **dict.fromkeys(["peak_memory", "truncated", "truncated_outputs", "empty", "seen"], _WHOLE),
         "warning": _TEXT,
         **{name + end: _REAL for name in QUALITY_COLUMNS for end in ("", "_low", "_high")},
     },
@@ -58,7 +59,11 @@ _COLUMNS = {
     "resamples": {"cell": _WHOLE, "resample": _WHOLE},  # then a column for each score
 }
 RECORD_FILES = (INFO_FILE, *(f"{name}.parquet" for name in _COLUMNS))
-_OPTIONAL = ("node", "gpu_uuid", "heat", "rates")  # read as nulls where a table lacks them
+# Read as nulls where a table lacks them.
+_OPTIONAL = (
+    *("node", "gpu_uuid", "heat", "rates", "kernels", "truncated_outputs", "seen"),
+    *("duplication", "duplication_low", "duplication_high"),
+)
 _PLACEHOLDER = json.dumps({"format_version": FORMAT_VERSION, "unfinished": True})
 
 
