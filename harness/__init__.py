@@ -1,7 +1,12 @@
 """The benchmark harness. It knows no method and no task by name."""
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from harness.common_names import SharedPackages
+
+sys.meta_path.insert(0, SharedPackages())
 
 # Imported on first use, so that the command line starts at once.
 _PUBLIC = {
