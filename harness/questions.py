@@ -1,5 +1,7 @@
 """What a suite asks of its cells: matched budgets, published claims and ablations."""
 
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -66,6 +68,19 @@ class Claims(Schema):
     samples: PositiveInt = 1000  # the fewest that can test a quality figure
     departures: list[str] = []  # from the source's task, networks or recipe; overrides add theirs
     rows: list[Claim]
+
+
+def departures_of(overrides: Iterable[tuple[str, Any]], suite: Mapping[str, Any]) -> list[str]:
+    """The overrides that change what the published figures were measured on. `suite` is as its files give it."""
+    found = []
+    for key, value in overrides:
+        path = key.split(".")
+        stated: Any = reduce(lambda part, name: part.get(name, ...) if isinstance(part, Mapping) else ..., path, suite)
+        # Random weights stand for any of their shape, and the suite leaves it to the user to find real ones.
+        stands_in = path[0] == "models" and path[2:] == ["weights"] and "random" in (stated, value)
+        if path[0] in ("task", "network", "train", "split", "models") and value != stated and not stands_in:
+            found.append(f"--set {key}")
+    return found
 
 
 Ablations = dict[str, dict[Annotated[str, BeforeValidator(str)], Choice]]  # by title, then by a variant's label

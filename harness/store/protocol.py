@@ -6,11 +6,14 @@ from typing import Any
 from harness.store.folder import Run
 
 DATA_PLACES = ("name", "data", "test", "train", "release", "hub", "files")  # of the data, whose content is hashed
+# A count of texts, and the tokenizer that a ROUGE signature means where it names none.
+_BESIDE_THE_POINT = r"\|texts-too-short:\d+|\|tok:ascii"
 
 
 def protocol(run: Run) -> dict[str, Any]:
     info, suite = run.info, run.info.get("suite", {})
-    signatures = {name: re.sub(r"\|texts-too-short:\d+", "", text) for name, text in info["signatures"].items()}
+    signatures = {name: re.sub(_BESIDE_THE_POINT, "", text) for name, text in info["signatures"].items()}
+    signatures.pop("duplication", None)  # it has no options, and runs that lack it are no less comparable
     return {
         "data": info["task"]["data_hash"][:12],
         **{key: suite.get(key) for key in ("seed", "seeds")},
