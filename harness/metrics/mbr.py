@@ -14,7 +14,7 @@ from rapidfuzz.process import cdist
 from sacrebleu.metrics import CHRF
 
 from harness.errors import InputError
-from harness.metrics.stems import StemmingTokenizer
+from harness.metrics.words import RougeWords, rouge_tokenizer
 
 UNICODE_SIZE = 0x110000
 
@@ -34,7 +34,7 @@ def _pair_scorer(similarity: str) -> Callable[[Sequence[str]], np.ndarray]:
         case "chrf":
             return _chrf_pairs
         case "rouge_l":
-            return partial(_rouge_l_pairs, tokenizer=StemmingTokenizer())
+            return partial(_rouge_l_pairs, splitter=RougeWords())
         case "exact":
             return _exact_pairs
     raise InputError(f"Unknown MBR similarity {similarity!r}. Use chrf, rouge_l or exact.")
@@ -51,8 +51,9 @@ def _exact_pairs(texts: Sequence[str]) -> np.ndarray:
     return first_equal[:, None] == first_equal
 
 
-def _rouge_l_pairs(texts: Sequence[str], tokenizer: StemmingTokenizer) -> np.ndarray:
-    words = [tokenizer.tokenize(text) for text in texts]
+def _rouge_l_pairs(texts: Sequence[str], splitter: RougeWords) -> np.ndarray:
+    tokenizer = rouge_tokenizer(texts)
+    words = [splitter.split(text, tokenizer) for text in texts]
     common = cdist(words, words, scorer=LCSseq.similarity)
     lengths = np.array([len(each) for each in words])
     return _f_score(_divide(common, lengths[:, None]), _divide(common, lengths), beta=1)
