@@ -99,7 +99,7 @@ def test_any_of_several_eos_tokens_ends_an_output(tmp_path):
     assert ended[: ended.index(1)] == endless[: endless.index(endless[3])]
 
 
-def test_prompts_keep_the_tokenizers_bos(tmp_path):
+def test_a_prompt_keeps_one_bos_and_its_end(tmp_path):
     save(tmp_path, "llama", **GROUPED)
     with pytest.raises(InputError):
         open_checkpoint(str(tmp_path), None, task()).codec()
@@ -107,8 +107,20 @@ def test_prompts_keep_the_tokenizers_bos(tmp_path):
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     words.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 2)])
     PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="</s>").save_pretrained(tmp_path)
-    encoded = open_checkpoint(str(tmp_path), None, task(4)).codec().encode_prompts(["b a"])
-    assert (encoded.tokens.tolist(), encoded.lengths.tolist()) == ([[2, 4, 3, 1]], [3])
+    codec = open_checkpoint(str(tmp_path), None, task(4)).codec()
+    encoded = codec.encode_prompts(["b a", "<s> b a", "<s> b a a", "a a a a b a b", ""])
+    assert encoded.tokens.tolist() == [[2, 4, 3, 1], [2, 4, 3, 1], [2, 4, 3, 3], [2, 4, 3, 4], [2, 1, 1, 1]]
+    assert (encoded.lengths.tolist(), encoded.truncated) == ([3, 3, 4, 4, 1], 1)
+
+
+def test_outputs_that_reach_the_length_count_as_cut():
+    def cut(layout):
+        codec = Codec(Tokenizer(models.BPE()), layout)
+        return codec.count_cut(codec.trim([[5, 5, 0], [5, 5, 5], [0, 5, 5]]))
+
+    assert cut(Layout(9, 2, 3, 0, 1)) == 1
+    assert cut(Layout(9, 2, 3, continues_prompt=True)) == 3
+    assert cut(Layout(9, 2, 3)) is cut(Layout(9, 0, 3, 0, 1, packed=True)) is None
 
 
 def random_llama():

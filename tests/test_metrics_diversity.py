@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from harness.metrics.diversity import collapse_warning, entropy, repetition
+from harness.metrics.diversity import collapse_warning, diversity, duplication, entropy, repetition
 from harness.metrics.score import Score
 
 
@@ -39,6 +39,23 @@ def test_repetition_alone_raises_the_warning():
     assert "repetition 12.00" in collapse_warning(real | {"repetition": Score(12.0)}, real)
     assert collapse_warning(real | {"repetition": Score(3.0)}, real) is None
     assert collapse_warning(real, {}) is None
+
+
+def test_duplication_counts_the_8_grams_of_earlier_samples():
+    ten, other = list(range(10)), list(range(20, 30))
+    assert duplication([ten] * 8)["duplication"].value == pytest.approx(100 * 7 / 8)
+    assert duplication([ten, [*ten[:9], 77], other])["duplication"].value == pytest.approx(100 * 2 / 9)
+    assert duplication([[1, 2], [], [1, 2], [1, 3], []])["duplication"].value == pytest.approx(100 / 3)
+    assert duplication([[1, 2] * 20, other])["duplication"].value == 0
+    assert duplication([[], []])["duplication"].value is duplication([])["duplication"].value is None
+
+
+def test_samples_that_are_nearly_alike_raise_the_warning():
+    real = diversity([list(range(start, start + 30)) for start in range(0, 240, 30)])
+    alike = diversity([[*range(15), 100 + number, *range(16, 30)] for number in range(8)])
+    assert alike["entropy"].value == real["entropy"].value
+    assert "duplication" in collapse_warning(alike, real) and "duplication" in collapse_warning(alike, {})
+    assert collapse_warning(real, real) is collapse_warning(real, {}) is collapse_warning(alike, alike) is None
 
 
 def test_empty_outputs_raise_the_warning():

@@ -83,8 +83,7 @@ def _mdlm_windows(ids: list[int], size: int, length: int | None, eos: int) -> It
 
 def _losses_and_counts(judge: Judge, texts: Sequence[str], cut: Callable[[list[int]], Iterator[Window]]) -> np.ndarray:
     """Each text's total loss in nats and its number of scored tokens, `[texts, 2]`."""
-    encoded = judge.tokenizer(list(texts), verbose=False)["input_ids"]
-    queue = [(owner, window) for owner, ids in enumerate(encoded) for window in cut(ids)]
+    queue = [(owner, window) for owner, ids in enumerate(judge.encode(texts)) for window in cut(ids)]
     queue.sort(key=lambda entry: len(entry[1].inputs), reverse=True)
     budget = CPU_BATCH_TOKENS if judge.model.device.type == "cpu" else GPU_BATCH_TOKENS
     rows = np.zeros((len(texts), 2))

@@ -1,5 +1,7 @@
 """Loading the language model that judges generated text, and refusing one that would give a wrong number."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,8 +11,11 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 
 from harness.errors import InputError
 from harness.nn.device import default_device
+from harness.text import without_doubled_marks
 
 LONGEST_WINDOW = 4096  # bounds the logits of judges with very long contexts
+# Buffers that older releases of transformers saved with the weights.
+_STORED_CONSTANT = re.compile(r"\.(masked_bias|(attn|attention)\.bias|causal_mask|inv_freq|position_ids)$")
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,12 @@ class Judge:
     model: Any
     tokenizer: Any
     window: int  # the most tokens read at once
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """With the tokenizer's own BOS and EOS, unless the text has them already."""
+        found = self.tokenizer(list(texts), return_special_tokens_mask=True, verbose=False)
+        rows = zip(found["input_ids"], found["special_tokens_mask"], strict=True)
+        return [without_doubled_marks(ids, added)[0] for ids, added in rows]
 
     def logits(self, tokens: torch.Tensor) -> torch.Tensor:
         """`[batch, length]` to `[batch, length, vocabulary]`. Padding on the right can't reach earlier positions."""
@@ -33,38 +44,57 @@ def load_tokenizer(name: str) -> Any:
 
 
 def check_judge(judge: str) -> None:
-    """Raise `InputError` unless the judge's config and tokenizer can be found. Reads no weights."""
-    config = _from_pretrained(AutoConfig, judge)
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise _not_causal(judge)
-    load_tokenizer(judge)
+    """Raise `InputError` now if scoring would. The weights stay on the CPU, in the type that they are stored in."""
+    _load(judge, "auto", torch.device("cpu"))
 
 
 @lru_cache(maxsize=1)
-@torch.inference_mode()
 def load_judge(name: str) -> Judge:
     """The judge in float32, so that a score doesn't depend on the hardware's support for shorter floats."""
-    check_judge(name)
-    model, report = _from_pretrained(AutoModelForCausalLM, name, dtype=torch.float32, output_loading_info=True)
-    if report["missing_keys"]:
-        raise InputError(f"The judge {name} lacks the weight {min(report['missing_keys'])}. Name a complete causal LM.")
-    model.to(default_device()).eval()
+    return _load(name, "float32", default_device())
+
+
+@torch.inference_mode()
+def _load(name: str, dtype: str, device: torch.device) -> Judge:
+    if type(_from_pretrained(AutoConfig, name)) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise _not_causal(name)
+    tokenizer = load_tokenizer(name)
+    model, report = _from_pretrained(
+        AutoModelForCausalLM, name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
+    )
+    if misfit := next(_misfits(model, tokenizer, report), None):
+        raise InputError(f"The judge {name} {misfit}. Give it the config, weights and tokenizer of one causal LM.")
     context = getattr(model.config.get_text_config(), "max_position_embeddings", LONGEST_WINDOW)
-    judge = Judge(model, load_tokenizer(name), min(context, LONGEST_WINDOW))
+    judge = Judge(model.to(device).eval(), tokenizer, min(context, LONGEST_WINDOW))
     # transformers also loads BERT and its kin as "causal" models, and they see the token they are to predict.
-    first, second = judge.logits(torch.tensor([[5, 6], [5, 7]], device=model.device))[:, 0]
-    if not torch.allclose(first, second, rtol=1e-4, atol=1e-4):
+    first, second = judge.logits(torch.tensor([[5, 6], [5, 7]], device=device))[:, 0]
+    if not first.isfinite().all():
+        raise InputError(f"The judge {name} gives logits that are not numbers. Fetch or save its weights again.")
+    if not torch.allclose(first, second, rtol=max(1e-4, 4 * torch.finfo(first.dtype).eps), atol=1e-4):
         raise _not_causal(name)
     return judge
+
+
+def _misfits(model: Any, tokenizer: Any, report: dict[str, Any]) -> Iterator[str]:
+    """transformers only logs these, and goes on with another network than the one in the file."""
+    yield from (f"lacks the weight {key}" for key in sorted(report["missing_keys"]))
+    yield from (f"has a weight {key} of another shape than its config gives" for key, *_ in report["mismatched_keys"])
+    parts = {name for module in (model, model.base_model) for name, _ in module.named_children()}
+    for key in sorted(report["unexpected_keys"]):  # the head of another task, such as a value head, does no harm
+        if key.partition(".")[0] in parts and not _STORED_CONSTANT.search(key):
+            yield f"has the weight {key}, which its config leaves out"
+    if (size := tokenizer.vocab_size) > (rows := model.get_input_embeddings().num_embeddings):
+        yield f"has {rows} tokens, but its tokenizer has {size}"
 
 
 def _from_pretrained(loader: Any, name: str, **options: Any) -> Any:
     try:
         return loader.from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+    except Exception as error:  # each format of weights and of tokenizers has its own errors
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise InputError(
-            f"Can't load {name}: {cause} Name a model on the Hugging Face Hub, or a folder that holds one."
+            f"Can't load {name}: {cause}. Name a model on the Hugging Face Hub, or a folder that holds one. "
+            "If a file is cut off or damaged, fetch it again."
         ) from error
 
 
