@@ -3,9 +3,7 @@
 import csv
 import io
 import re
-from pathlib import Path
 
-from harness.store.atomic import write_bytes
 from reports import formats
 from reports.sheets import Sheet, Value
 from reports.tables import Entry
@@ -28,11 +26,13 @@ _LATEX = str.maketrans(
 _LONGEST_UNWRAPPED = 32  # characters in a column of LaTeX
 
 
-def export(sheet: Sheet, stem: Path) -> None:
-    stem.parent.mkdir(exist_ok=True)
-    for suffix, text in ((".csv", as_csv(sheet)), (".md", as_markdown(sheet)), (".tex", as_latex(sheet))):
-        # A spreadsheet takes a CSV file for UTF-8 only if it has the mark.
-        write_bytes(stem.with_name(stem.name + suffix), text.encode("utf-8-sig" if suffix == ".csv" else "utf-8"))
+def exported(sheet: Sheet, stem: str) -> dict[str, bytes]:
+    """The files, by name."""
+    return {
+        f"{stem}.csv": as_csv(sheet).encode("utf-8-sig"),  # a spreadsheet takes it for UTF-8 only if it has the mark
+        f"{stem}.md": as_markdown(sheet).encode(),
+        f"{stem}.tex": as_latex(sheet).encode(),
+    }
 
 
 def as_csv(sheet: Sheet) -> str:

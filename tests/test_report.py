@@ -237,6 +237,28 @@ def test_a_report_never_replaces_that_of_another_run(tmp_path):
     assert [tag for tag, _ in Page(render([one, two], tmp_path / "out")).tags].count("section") == 2
 
 
+def test_a_report_replaces_only_files_that_it_wrote_and_nobody_changed(tmp_path, monkeypatch):
+    run = saved(tmp_path / "run", run_of([cell("ar", None, None, status="failed", reason="no memory")]))
+    table, notes = tmp_path / "paper/tables/results-1.tex", tmp_path / "paper/tables/notes.tex"
+    table.parent.mkdir(parents=True)
+    notes.write_text("mine")
+
+    def assert_kept():
+        table.write_text("mine")
+        before = {path: path.read_bytes() for path in (tmp_path / "paper").rglob("*.*")}
+        with pytest.raises(InputError, match=r"would replace .*results-1\.tex.*--out"):
+            render([run], tmp_path / "paper")
+        assert {path: path.read_bytes() for path in (tmp_path / "paper").rglob("*.*")} == before
+
+    assert_kept()
+    table.unlink()
+    render([run], tmp_path / "paper")
+    monkeypatch.setattr("reports.exports.as_latex", lambda sheet: "of a later release")
+    render([run], tmp_path / "paper")
+    assert (table.read_text(), notes.read_text()) == ("of a later release", "mine")
+    assert_kept()
+
+
 def test_runs_of_one_name_keep_their_own_figures(tmp_path):
     folders = [saved(tmp_path / day, run_of([cell("ar", 5, 1.0, trained=False)], started=day)) for day in "12"]
     render(folders, tmp_path / "out")
