@@ -1,10 +1,13 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` answers at once."""
 
+import codecs
 import errno
+import io
 import json
 import shlex
 import signal
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from harness.errors import InputError, StoppedError, require
 
@@ -27,6 +31,8 @@ app = typer.Typer(
 )
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS)
+_IN_ASCII = str.maketrans({"\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "x", "\N{HORIZONTAL ELLIPSIS}": "~"})
 
 SuiteName = Annotated[str, Argument(metavar="SUITE", help="A built-in suite's name, or a YAML file.")]
 Models = Annotated[str | None, Option(help="Only these models of the suite: a,b.")]
@@ -37,6 +43,18 @@ Weights = Annotated[Path | None, Option(help="A folder that `train --out` wrote,
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Address = Annotated[str | None, Option(help="Join a running Ray cluster: its head's HOST:PORT, or auto.")]
 NoMlflow = Annotated[bool, Option("--no-mlflow", help="Do not log to MLflow.")]
+
+
+class _Command(TyperCommand):
+    """Of an option that is given twice only the last would count, so those that say what to measure are refused."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(each.opts[0] for each in self.make_parser(ctx).parse_args(list(args))[2])
+        for option in ("--metric", "--outputs", "--judge", "--cell", "--input", "--weights", "--models"):
+            if given[option] > 1:
+                advice = "list them as a,b" if option == "--models" else "run the command once for each"
+                raise InputError(f"{option} is given {given[option]} times, and takes one value; {advice}")
+        return super().parse_args(ctx, args)
 
 
 def _console(stderr: bool = False) -> "Console":
@@ -72,7 +90,7 @@ def _resumable(*more_words: object) -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
 
 
-@app.command()
+@app.command(cls=_Command)
 def run(
     suite: SuiteName,
     out: Annotated[Path | None, Option(help="The run folder. By default runs/SUITE-DATE-TIME-ID.")] = None,
@@ -93,14 +111,16 @@ def run(
     no_mlflow: NoMlflow = False,
 ) -> None:
     """Measure a suite's models, and write a run folder with its report."""
-    from harness.store.folder import check_free, default_folder
+    from harness.store.folder import check_free, check_writable, default_folder
     from harness.suite_file import load_suite
 
     flags = {"samples": samples, "batch_sizes": batch_size or None, "repeats": repeats, "seed": seed, "engine": engine}
     overrides = _overrides(assignments, **flags)
     loaded = load_suite(suite, overrides, models)
     folder = out or default_folder(loaded.name, resume)
-    if not resume:
+    if resume:
+        check_writable(folder)
+    else:
         check_free(folder)
     if dry_run:
         from harness.execution.dry_run import dry_run as describe
@@ -126,8 +146,11 @@ def run(
         from reports.console import print_results
         from reports.render import render
 
-        print_results(result, console)
-        console.print(f"\nReport: {render([folder])}", soft_wrap=True)
+        try:
+            print_results(result, console)
+        finally:  # the terminal may have gone, as it does after `| head`
+            page = render([folder])
+        console.print(f"\nReport: {page}", soft_wrap=True)
         if not no_mlflow:
             from harness.store.mlflow_sink import log_run_or_give_up
 
@@ -150,7 +173,7 @@ def sync(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folder
         print(log_run(folder).sentence)
 
 
-@app.command()
+@app.command(cls=_Command)
 def train(
     suite: SuiteName,
     out: Annotated[Path | None, Option(help="Gets a folder for each model. By default checkpoints/SUITE.")] = None,
@@ -163,10 +186,13 @@ def train(
     no_mlflow: NoMlflow = False,
 ) -> None:
     """Train a suite's models under one budget. Run it again to resume."""
+    from harness.store.folder import check_writable
     from harness.suite_file import load_suite
 
     overrides = _overrides(assignments, seed=seed, **{"train.engine": engine})
     loaded = load_suite(suite, overrides, models)
+    folder = out or loaded.default_weights_folder()
+    check_writable(folder)
     with _resumable():
         from harness.execution.places import open_place
         from harness.train.job import train_suite
@@ -175,7 +201,7 @@ def train(
             require("mlflow", "add --no-mlflow")
         if workers or address:
             require("ray", "leave out --workers and --address")
-        console, folder = _console(), out or loaded.default_weights_folder()
+        console = _console()
         with open_place(not (workers or address), address) as place:
             loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
             train_suite(loaded, folder, console, not no_mlflow, place, workers or 1)
@@ -183,7 +209,7 @@ def train(
     console.print(advice, soft_wrap=True)
 
 
-@app.command()
+@app.command(cls=_Command)
 def check(suite: SuiteName, models: Models = None, engine: Engine = None, assignments: Assignments = None) -> None:
     """Test that each model's method keeps the contract: training, saving, loading, engines, batches and seeds."""
     from harness.conformance import check_suite
@@ -196,7 +222,7 @@ def check(suite: SuiteName, models: Models = None, engine: Engine = None, assign
     raise typer.Exit(int(failed))
 
 
-@app.command()
+@app.command(cls=_Command)
 def sample(
     model: Annotated[str, Argument(help="A model of --suite, a checkpoint folder, or a hub id.")],
     prompt: Annotated[list[str] | None, Option(help="Repeatable. By default, the task's test inputs.")] = None,
@@ -214,8 +240,10 @@ def sample(
 ) -> None:
     """Show a model's outputs."""
     from harness.execution import preview
+    from harness.files import check_characters
     from harness.suite import HubFolder
 
+    check_characters("".join(prompt or []), "--prompt is not in the terminal's encoding")
     overrides = _overrides(assignments)
     by_path = subfolder or revision or method or (not suite and ("/" in model or preview.holds_weights(Path(model))))
     if by_path and (suite or weights):
@@ -234,22 +262,25 @@ def sample(
         console.print(f"{text}\n", soft_wrap=True)
 
 
-@app.command()
+@app.command(cls=_Command)
 def score(
     metric: Annotated[str, Option(help="bleu, chrf, rouge, gen_ppl, entropy or solved.")],
     outputs: Annotated[Path, Option(help="One output a line, or a table with an `output` column.")],
-    references: Annotated[Path | None, Option(help="Likewise. For gen_ppl and entropy: real text.")] = None,
+    references: Annotated[
+        list[Path] | None, Option(help="Likewise; repeatable. For gen_ppl and entropy: real text.")
+    ] = None,
+    cell: Annotated[int | None, Option(help="Of a run's samples.parquet: the cell to score.")] = None,
     judge: Annotated[str | None, Option(help="The causal LM for gen_ppl. By default GPT-2 large.")] = None,
     protocol: Annotated[str, Option(help="For gen_ppl: pooled or mdlm.")] = "pooled",
     length: Annotated[int | None, Option(min=2, help="For the mdlm protocol: the generator's length.")] = None,
-    tokenizer: Annotated[str | None, Option(help="Whose ids entropy and repetition count.")] = None,
+    tokenizer: Annotated[str | None, Option(help="Whose ids entropy, repetition and duplication count.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score anyone's outputs."""
     from harness.metrics.scoring import score_files
     from reports.scores import score_lines
 
-    record = score_files(metric, outputs, references, judge, protocol, length, tokenizer)
+    record = score_files(metric, outputs, references or [], judge, protocol, length, tokenizer, cell)
     print(json.dumps(record, indent=2) if as_json else "\n".join(score_lines(record)))
 
 
@@ -264,7 +295,7 @@ def report(
     print(f"Report: {render(runs, out)}")
 
 
-@app.command()
+@app.command(cls=_Command)
 def compare(
     base: Annotated[str, Argument(help="A run folder, an MLflow run id or `baseline`. With --git, a revision.")],
     new: Annotated[str | None, Argument(help="Likewise. With --git, by default the working tree.")] = None,
@@ -357,13 +388,27 @@ def doctor() -> None:
         print(f"{subject:<20}{finding}")
 
 
+def _spelled_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Our own signs stay readable, and any other character shows its code."""
+    assert isinstance(error, UnicodeEncodeError)
+    spelled = error.object[error.start : error.end].translate(_IN_ASCII)
+    return spelled.encode("ascii", "backslashreplace").decode(), error.end
+
+
 def main() -> None:
+    codecs.register_error("ncm-bench", _spelled_in_ascii)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="ncm-bench")
     try:
         app()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
+        if error.errno in _BAD_PATH and error.filename:
+            print(f"error: {error.filename}: {error.strerror}; give another path", file=sys.stderr)
+            sys.exit(2)
         if error.errno not in _DISK_FULL:
             raise
         sys.exit(f"error: {error}; free some space, or choose another --out")

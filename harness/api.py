@@ -75,8 +75,10 @@ def _command(words: list[str]) -> tuple[int, str]:
     """Its status and its standard error. Its output goes to `sys.stdout`, which a notebook shows."""
     # Our own folder comes first, ahead of any `reports` or `suites` package of the caller's.
     path = os.pathsep.join([str(_ROOT), *(str(Path(each).absolute()) for each in sys.path)])
-    options: dict[str, Any] = {"env": os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}, "encoding": "utf-8"}
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    variables = {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": encoding}
+    options: dict[str, Any] = {"env": os.environ | variables, "encoding": encoding}
+    with tempfile.TemporaryFile("w+", encoding=encoding, errors="replace") as errors:
         program = [sys.executable, str(_ROOT / "bench.py"), *words]
         with subprocess.Popen(program, stdout=subprocess.PIPE, stderr=errors, **options) as child:
             try:

@@ -19,6 +19,10 @@ JSON = (".jsonl", ".ndjson", ".json")
 TABLES = (*DELIMITED, *JSON, ".parquet")
 TITLE_ROWS = 30  # how far down a header may sit
 NOT_THE_TEXT = ("id", "ids", "idx", "index", "row", "number", "unnamed:0", "input", "inputs", "source")
+END_OF_TEXT = "<|endoftext|>"
+LINES_TO_FIRST_END = 10_000  # a file of stories has ended one by then
+_BARE_VALUE = "value"  # the column of a JSON row that is no object
+_QUOTED_CELL = re.compile(r'(?<![^\t])"(?:[^"]|"")*+"')
 
 Names = Sequence[str]  # what one column may be called, the preferred name first
 
@@ -26,6 +30,21 @@ Names = Sequence[str]  # what one column may be called, the preferred name first
 class Record(NamedTuple):
     place: str  # the file and line, for messages
     values: tuple[str | None, ...]  # `None` only for an optional column that is absent
+
+
+class Table(NamedTuple):
+    """A column of texts, with all that stands beside it."""
+
+    column: str
+    texts: list[str]
+    others: dict[str, list[Any]]
+
+
+class _Row(NamedTuple):
+    place: str
+    header: Names
+    cells: Sequence[Any]
+    indices: list[int | None]  # of the wanted columns
 
 
 class NoHeader(InputError):
@@ -53,6 +72,22 @@ def read_lines(path: str | Path) -> list[str]:
     return list(stream_lines(path))
 
 
+def holds_stories(path: str | Path) -> bool:
+    return any(END_OF_TEXT in line for line in islice(stream_lines(path), LINES_TO_FIRST_END))
+
+
+def stream_stories(path: str | Path) -> Iterator[str]:
+    """What stands before each end-of-text mark and after the last, blank or not."""
+    story: list[str] = []
+    for line in stream_lines(path):
+        *endings, rest = line.split(END_OF_TEXT)
+        for ending in endings:
+            yield "\n".join([*story, ending]).strip()
+            story = []
+        story.append(rest.rstrip())
+    yield "\n".join(story).strip()
+
+
 def has_split_accents(text: str) -> bool:
     """Such text looks like its usual form (NFC), but tokenizers and metrics take it for other text."""
     return not unicodedata.is_normalized("NFC", text)
@@ -62,34 +97,40 @@ def is_table(path: str | Path) -> bool:
     return Path(path).suffix.lower() in TABLES
 
 
-def read_column(path: str | Path, names: Names) -> list[str]:
-    """The lines of a text file, or a table's column that has one of `names` or is its only one."""
-    if not is_table(path):
-        return read_lines(path)
-    return [record.values[0] or "" for record in read_records(path, [names])]
+def read_table(path: str | Path, names: Names) -> Table:
+    """A table's column that has one of `names` or is its only one. The other columns may hold values of any type."""
+    column, texts, others = "", [], []
+    for row in _rows(path, [names], ()):
+        own = row.header[row.indices[0] or 0]
+        if own != _BARE_VALUE and plain_name(own) != plain_name(column := column or own):
+            raise InputError(f"{row.place}: found '{own}' where earlier rows have '{column}'; give all rows one column")
+        texts.append(_record(row).values[0] or "")
+        others.append({name: cell for name, cell in zip(row.header, row.cells, strict=False) if name != own})
+    found = dict.fromkeys(name for row in others for name in row)
+    return Table(column, texts, {name: [row.get(name) for row in others] for name in found})
 
 
 def read_records(path: str | Path, required: Sequence[Names], optional: Sequence[Names] = ()) -> Iterator[Record]:
     """Stream the `required` and then the `optional` columns of a JSON, JSONL, CSV, TSV or Parquet file."""
-    suffix = Path(path).suffix.lower()
-    if suffix in DELIMITED:
-        return _delimited_records(path, required, optional)
-    rows = _json_rows(path) if suffix in JSON else _parquet_rows(path)
-    return (select(row if isinstance(row, dict) else {"value": row}, place, required, optional) for place, row in rows)
+    return map(_record, _rows(path, required, optional))
 
 
 def select(row: Mapping[str, Any], place: str, required: Sequence[Names], optional: Sequence[Names] = ()) -> Record:
     """Pick columns from one row. The keys of a nested object count as columns, and null is empty text."""
-    cells = [(key, value) for key, value in row.items() if not isinstance(value, dict)]
-    cells += [cell for value in row.values() if isinstance(value, dict) for cell in value.items() if cell[0] not in row]
-    header = [key for key, _ in cells]
-    indices = _locate(header, required, optional, place) or _only_column(header, required, optional)
-    if not indices:
-        raise InputError(f"{place}: {_missing_columns(header, required)}")
-    for key, value in (cells[index] for index in indices if index is not None):
-        if not isinstance(value, str | None):
-            raise InputError(f"{place}: '{key}' holds {type(value).__name__}, not text; store it as a string")
-    return Record(place, tuple(None if index is None else cells[index][1] or "" for index in indices))
+    return _record(_object_row(row, place, required, optional))
+
+
+def plain_name(name: str) -> str:
+    """The form in which the names of columns are compared."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def check_characters(text: str, place: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = ascii(text[error.start])
+        raise InputError(f"{place}: {half} is only half of a character; complete it or remove it") from None
 
 
 def load_plain_pickle(path: str | Path) -> Any:
@@ -117,20 +158,41 @@ def _reading(path: str | Path) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}; give the path of a readable file") from None
 
 
-def _plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+def _rows(path: str | Path, required: Sequence[Names], optional: Sequence[Names]) -> Iterator[_Row]:
+    suffix = Path(path).suffix.lower()
+    if suffix in DELIMITED:
+        return _rows_under_header(path, required, optional)
+    rows = _json_rows(path) if suffix in JSON else _parquet_rows(path)
+    return (_object_row(row, place, required, optional) for place, row in rows)
+
+
+def _object_row(row: Any, place: str, required: Sequence[Names], optional: Sequence[Names]) -> _Row:
+    row = row if isinstance(row, Mapping) else {_BARE_VALUE: row}
+    cells = [(key, value) for key, value in row.items() if not isinstance(value, dict)]
+    cells += [cell for value in row.values() if isinstance(value, dict) for cell in value.items() if cell[0] not in row]
+    header = [key for key, _ in cells]
+    indices = _locate(header, required, optional, place) or _only_column(header, required, optional)
+    if not indices:
+        raise InputError(f"{place}: {_missing_columns(header, required)}")
+    for key, value in (cells[index] for index in indices if index is not None):
+        if not isinstance(value, str | None):
+            raise InputError(f"{place}: '{key}' holds {type(value).__name__}, not text; store it as a string")
+        check_characters(value or "", place)
+    return _Row(place, header, [value for _, value in cells], indices)
+
+
+def _record(row: _Row) -> Record:
+    return Record(row.place, tuple(None if index is None else row.cells[index] or "" for index in row.indices))
 
 
 def _is_name(cell: str) -> bool:
-    return _plain_name(cell).isidentifier()
+    return plain_name(cell).isidentifier()
 
 
 def _locate(header: Names, required: Sequence[Names], optional: Sequence[Names], place: str) -> list[int | None]:
     """The index of each wanted column, or nothing if a required one is absent."""
-    plain = [_plain_name(name) for name in header]
-    found = [
-        next((name for name in map(_plain_name, names) if name in plain), None) for names in (*required, *optional)
-    ]
+    plain = [plain_name(name) for name in header]
+    found = [next((name for name in map(plain_name, names) if name in plain), None) for names in (*required, *optional)]
     if None in found[: len(required)]:
         return []
     for name in filter(None, found):
@@ -141,8 +203,8 @@ def _locate(header: Names, required: Sequence[Names], optional: Sequence[Names],
 
 def _only_column(header: Names, required: Sequence[Names], optional: Sequence[Names]) -> list[int | None]:
     """A lone column serves under any name, except one that says it is something else."""
-    others = {_plain_name(name) for names in (*optional, NOT_THE_TEXT) for name in names}
-    if len(header) == len(required) == 1 and _plain_name(header[0]) not in others:
+    others = {plain_name(name) for names in (*optional, NOT_THE_TEXT) for name in names}
+    if len(header) == len(required) == 1 and plain_name(header[0]) not in others:
         return [0, *(None for _ in optional)]
     return []
 
@@ -159,6 +221,8 @@ def _json_rows(path: str | Path) -> Iterator[tuple[str, Any]]:
         except json.JSONDecodeError as error:
             place = f"{path}, line {first_line + error.lineno - 1}"
             raise InputError(f"{place}: not JSON ({error.msg}); write one object on each line, or one array") from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{path}, line {first_line}: nested too deeply, or a number too long; remove it") from None
 
     if next(filter(str.strip, stream_lines(path)), "").lstrip().startswith("["):
         return ((f"{path}, item {number}", row) for number, row in enumerate(parse(read_text(path), 1), 1))
@@ -179,15 +243,15 @@ def _parquet_rows(path: str | Path) -> Iterator[tuple[str, Any]]:
             raise InputError(f"{path}: not a whole Parquet file ({error}); fetch or save it again") from None
 
 
-def _delimited_rows(path: str | Path, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the number of its first line."""
+def _delimited_rows(path: str | Path, delimiter: str, **dialect: Any) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row with the numbers of its first and last lines."""
     csv.field_size_limit(2**31 - 1)
     lines = (line + "\n" for line in stream_lines(path))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", **dialect)
     number = 1
     try:
         for row in reader:
-            yield number, row
+            yield number, reader.line_num, row
             number = reader.line_num + 1
     except csv.Error as error:
         advice = 'put each cell that holds a quote in quotes, and double those inside it ("")'
@@ -203,45 +267,60 @@ def _find_header(
     named = [
         (delimiter, number, row, indices)
         for delimiter, rows in heads.items()
-        for number, row in rows
+        for number, _, row in rows
         if (indices := _locate(row, required, optional, f"{path}, line {number}"))
     ]
     if named:
         # A title or a text can equal a column's name, so take the first of the rows that hold most names.
         return min(named, key=lambda each: (each[3].count(None), -sum(map(_is_name, each[2])), each[1]))
-    rows = dict(heads[delimiters[0]])
+    rows = {number: row for number, _, row in heads[delimiters[0]]}
     top, below = rows.get(1, []), rows.get(2)
     # A lone column of another name needs a one-word header right above its data, or a row could be lost.
     if below and (indices := _only_column(top, required, optional)) and top[0].isidentifier():
         return delimiters[0], 1, top, indices
-    first = max((next((row for _, row in head if any(row)), []) for head in heads.values()), key=len)
+    first = max((next((row for *_, row in head if any(row)), []) for head in heads.values()), key=len)
     raise NoHeader(f"{path}: {_missing_columns(first, required)} in a header row")
 
 
-def _delimited_records(path: str | Path, required: Sequence[Names], optional: Sequence[Names]) -> Iterator[Record]:
+def _rows_under_header(path: str | Path, required: Sequence[Names], optional: Sequence[Names]) -> Iterator[_Row]:
     delimiter, header_line, header, indices = _find_header(path, required, optional)
     width = max(index for index, name in enumerate(header, 1) if name.strip())
     needed = max(index for index in indices if index is not None) + 1
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _is_quoted_tsv(path) else csv.QUOTE_MINIMAL
-    for number, row in _delimited_rows(path, delimiter, strict=True, quoting=quoting):
+    quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line, width, needed)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    for number, _, row in _delimited_rows(path, delimiter, strict=True, quoting=quoting):
         place = f"{path}, line {number}"
         if number <= header_line:
             continue
         if not "".join(row).strip():
             if width == 1:  # with no other column, an empty row is an empty text
-                yield Record(place, tuple(None if index is None else "" for index in indices))
+                yield _Row(place, header, [""], indices)
         elif len(row) < needed or "".join(row[width:]).strip():
             advice = f"give every row those columns, and put cells that hold {delimiter!r} in quotes"
             raise InputError(f"{place}: {len(row)} cells under a header of {width}; {advice}")
         else:
-            yield Record(place, tuple(None if index is None else row[index] for index in indices))
+            yield _Row(place, header, row, indices)
 
 
-def _is_quoted_tsv(path: str | Path) -> bool:
+def _is_quoted_tsv(path: str | Path, header_line: int, width: int, needed: int) -> bool:
     """Spreadsheets quote TSV cells and scripts don't; in a script's file, quotes are part of the text."""
+    lines, by_script, by_spreadsheet, spanning = stream_lines(path), False, False, 0
     try:
-        for _ in _delimited_rows(path, "\t", strict=True):
-            pass
+        for number, last, _ in _delimited_rows(path, "\t", strict=True):
+            own = list(islice(lines, last - number + 1))
+            if number <= header_line:
+                continue
+            if last == number:
+                by_script |= '"' in own[0] and '"' in _QUOTED_CELL.sub("", own[0])  # a quote in a cell without quotes
+            elif all(min(max(needed, 2), width) <= line.count("\t") + 1 <= width for line in own if line.strip()):
+                by_script, spanning = True, spanning or number  # each of its lines is a whole row
+            else:
+                by_spreadsheet = True
     except InputError:
         return False
-    return True
+    if width == 1 and spanning:
+        raise InputError(
+            f"{path}, line {spanning}: a quotation runs over several lines, which could be one text or several; "
+            "save the file as .txt for one text a line, or as .csv or .jsonl"
+        )
+    return by_spreadsheet or not by_script

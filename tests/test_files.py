@@ -8,9 +8,13 @@ import pytest
 
 from harness.cache import cache_folder, cached
 from harness.errors import InputError
-from harness.files import load_plain_pickle, read_column, read_lines, read_records, read_text
+from harness.files import load_plain_pickle, read_lines, read_records, read_table, read_text
 
 TEXTS = ['"Hello", she said; twice.', "NA", "null", "007", "two\nlines", "Größe\u2028ok"]
+
+
+def read_column(path, names):
+    return read_table(path, names).texts
 
 
 def write(path, text):
@@ -39,7 +43,7 @@ def test_another_encoding_is_refused(tmp_path, read, encoding):
         read(tmp_path / "a.txt")
 
 
-@pytest.mark.parametrize("suffix", ["txt", "csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_a_missing_file_is_named(tmp_path, suffix):
     with pytest.raises(InputError, match=rf"absent\.{suffix}: No such file"):
         read_column(tmp_path / f"absent.{suffix}", ["output"])
@@ -81,6 +85,12 @@ def test_tables_from_pandas(tmp_path, columns, suffix, save):
         ("a.csv", ",output\n0,first\n1,output\n", ["first", "output"]),
         ("a.csv", "text,output\nx,y\n", ["y"]),
         ("a.tsv", 'id\toutput\n1\t"Stop\n2\t"Go" now\n3\t"So"\n', ['"Stop', '"Go" now', '"So"']),
+        ("a.tsv", 'id\toutput\n1\t"Go\n2\ton\n\n3\tnow"\n4\tend\n', ['"Go', "on", 'now"', "end"]),
+        ("a.tsv", 'input\toutput\na\t"Go\nb"\ton\n', ['"Go', "on"]),
+        ("a.tsv", 'output\tid\tnote\n"Go\t1\nnow"\t2\n', ['"Go', 'now"']),
+        ("a.tsv", 'id\toutput\n1\t"Go"\n2\tsay "no"\n', ['"Go"', 'say "no"']),
+        ("a.tsv", 'id\toutput\n1\t"say ""no"""\n2\t"if:\n\tx\n\t\ty"\n', ['say "no"', "if:\n\tx\n\t\ty"]),
+        ("a.jsonl", '"\\ud83d\\ude42"\n', ["\N{SLIGHTLY SMILING FACE}"]),
         ("a.jsonl", '"a"\n\n{"output": null}\n{"output": "b", "meta": {"output": 1}}\n', ["a", "", "b"]),
     ],
 )
@@ -104,12 +114,16 @@ def test_forms_that_could_shift_or_swap_texts(tmp_path, name, text, column):
         ("a.csv", 'id,output\n1,a\n2,"b\n3,c\n', "line 3: broken quoting"),
         ("a.jsonl", '{"output": "a"}\n{"output": \n', "line 2: not JSON"),
         ("a.jsonl", '{"output": ["a"]}\n', "line 1: 'output' holds list"),
+        ("a.jsonl", '{"output": "a"}\n{"output": "b\\ud83d"}\n', r"line 2: '.ud83d' is only half of a character"),
+        pytest.param("a.jsonl", '{"a": ' * 100_000, "line 1: nested too deeply", id="deep"),
+        ("a.jsonl", '{"output": "a", "text": "x"}\n{"text": "y"}\n', "line 2: found 'text' where earlier rows have"),
+        ("a.tsv", 'output\n"Go\non\nnow"\n', "line 2: a quotation runs over several lines"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
     ],
 )
 def test_doubtful_tables_are_refused(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):
-        read_column(write(tmp_path / name, text), ["output"])
+        read_column(write(tmp_path / name, text), ["output", "text"])
 
 
 def test_records_give_places_nested_and_optional_columns(tmp_path):

@@ -4,7 +4,8 @@ import random
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from harness.errors import InputError
 from harness.metrics import gen_ppl as gen_ppl_module
@@ -139,19 +140,50 @@ def test_a_judge_that_sees_ahead_is_refused(tmp_path):
         gen_ppl(["a b"], name)
 
 
-def test_a_judge_with_missing_weights_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"n_layer": 3}, "lacks the weight"), ({"n_layer": 1}, "h.1.*its config leaves out"), ({"n_embd": 8}, "shape")],
+)
+def test_a_judge_whose_config_is_not_that_of_its_weights_is_refused(tmp_path, change, message):
     name, model = save_judge(tmp_path, "gpt2")
-    model.config.n_layer += 1
+    model.config.update(change)
     model.config.save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="lacks the weight"):
-        gen_ppl(["a b"], name)
+    for use in (check_judge, lambda name: gen_ppl(["a b"], name)):
+        with pytest.raises(InputError, match=message):
+            use(name)
+
+
+def test_old_buffers_and_other_heads_do_no_harm(tmp_path):
+    name, model = save_judge(tmp_path, "gpt2")
+    path = tmp_path / "model.safetensors"
+    extra = {"transformer.h.0.attn.masked_bias": torch.ones(()), "v_head.weight": torch.ones(16)}
+    save_file({key: each.clone() for key, each in load_file(path).items()} | extra, path)
+    assert gen_ppl(["a b c"], name)["gen_ppl"].value == perplexity([token_losses(model, [0, 1, 2])])
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "tokenizer.json", "config.json"])
+def test_a_cut_off_judge_is_refused_before_it_is_needed(tmp_path, file):
+    name, _ = save_judge(tmp_path, "gpt2")
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-50])
+    with pytest.raises(InputError, match="fetch it again"):
+        check_judge(name)
+
+
+@pytest.mark.parametrize(("template", "row"), [("<eos> $A", [EOS, 0, 1, 2]), ("<eos> $A <eos>", [EOS, 0, 1, 2, EOS])])
+def test_a_text_that_has_its_bos_gets_no_second(tmp_path, template, row):
+    name, model = save_judge(tmp_path, "gpt2")
+    words = Tokenizer.from_file(f"{name}/tokenizer.json")
+    words.post_processor = processors.TemplateProcessing(template, special_tokens=[("<eos>", EOS)])
+    words.save(f"{name}/tokenizer.json")
+    for text in ("a b c", "<eos> a b c", *as_texts([row])):
+        assert gen_ppl([text], name)["gen_ppl"].value == perplexity([token_losses(model, row)])
 
 
 def test_score_puts_diversity_and_real_text_beside_gen_ppl(judge, tmp_path):
     outputs, real = tmp_path / "outputs.txt", tmp_path / "real.txt"
     outputs.write_text("a b a b a b a b\n\n")
     real.write_text("a b c d e f g h\n\n" * 3)
-    record = score_files("Gen_PPL", outputs, real, judge[0])
+    record = score_files("Gen_PPL", outputs, [real], judge[0])
     assert (record["samples"], record["empty"], record["real_samples"]) == (2, 1, 3)
     assert record["gen_ppl"] == perplexity([token_losses(judge[1], [0, 1] * 4)])
     assert record["real_gen_ppl"] == perplexity([token_losses(judge[1], list(range(8)))])
@@ -159,7 +191,7 @@ def test_score_puts_diversity_and_real_text_beside_gen_ppl(judge, tmp_path):
     assert (record["repetition"], record["real_repetition"]) == (60, 0)
     assert "collapse" in record["warning"]
     assert f"tokenizer:{judge[0]}" in record["signatures"]["entropy"]
-    assert "gen_ppl" not in score_files("entropy", real, None, None, tokenizer=judge[0])
+    assert "gen_ppl" not in score_files("entropy", real, tokenizer=judge[0])
 
 
 def test_gpt2_equals_its_own_loss():

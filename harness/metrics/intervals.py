@@ -56,6 +56,10 @@ def pooled(scores: Sequence[Score]) -> Score:
     return Score(value, low, high, signature, resamples.mean(0))
 
 
+def pooled_columns(by_seed: Sequence[dict[str, Score]]) -> dict[str, Score]:
+    return {column: pooled([scores[column] for scores in by_seed]) for column in by_seed[0]}
+
+
 def ratio(sums: np.ndarray) -> np.ndarray:
     """The statistic for rows of `(numerator, denominator)`."""
     return np.divide(sums[:, 0], sums[:, 1], out=np.full(len(sums), np.nan), where=sums[:, 1] > 0)

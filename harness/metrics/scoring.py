@@ -1,30 +1,42 @@
 """The `score` command: from files of anyone's outputs to a flat record of scores."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.files import has_split_accents, read_column
+from harness.files import has_split_accents
 from harness.metrics import overlap
 from harness.metrics.diversity import collapse_warning, diversity
+from harness.metrics.intervals import pooled_columns
 from harness.metrics.score import Score
+from harness.metrics.sides import (
+    OUTPUT_COLUMNS,
+    REFERENCE_COLUMNS,
+    Side,
+    aligned,
+    check_apart,
+    check_not_the_input,
+    check_one_system,
+    read_side,
+)
 
 REFERENCE_METRICS = {"bleu": overlap.bleu, "chrf": overlap.chrf, "rouge": overlap.rouge, "solved": overlap.solved}
 METRICS = (*REFERENCE_METRICS, "gen_ppl", "entropy")
-OUTPUT_COLUMNS = ("output", "outputs", "hypothesis", "prediction", "text")
-REFERENCE_COLUMNS = ("reference", "references", "target", "summary", "solution", "solutions", "text")
 DEFAULT_TOKENIZER = "openai-community/gpt2"  # the default judge's vocabulary, so both metrics give one entropy
 
 
 def score_files(
     metric: str,
     outputs: Path,
-    references: Path | None,
-    judge: str | None,
+    references: Sequence[Path] = (),
+    judge: str | None = None,
     protocol: str = "pooled",
     length: int | None = None,
     tokenizer: str | None = None,
+    cell: int | None = None,
 ) -> dict[str, Any]:
     """A JSON-ready record whose keys are the names of the result columns."""
     metric, protocol = metric.lower(), protocol.lower()
@@ -32,48 +44,50 @@ def score_files(
         raise InputError(f"Unknown metric {metric!r}. Use one of {', '.join(METRICS)}.")
     if length is not None and (metric, protocol) != ("gen_ppl", "mdlm"):
         raise InputError("--length applies only to --metric gen_ppl with --protocol mdlm. Add those, or leave it out.")
-    texts = _read(outputs, OUTPUT_COLUMNS)
-    real_texts = None if references is None else _read(references, REFERENCE_COLUMNS)
-    if real_texts is not None and _count_empty(real_texts) == len(real_texts):
-        raise InputError(f"{references}: every reference is blank. Name the file that holds the references.")
-    record: dict[str, Any] = {"samples": len(texts), "empty": _count_empty(texts)}
-
+    own = read_side(outputs, OUTPUT_COLUMNS, cell)
+    real = [read_side(path, REFERENCE_COLUMNS, cell).by_seed()[0] for path in references]
+    if cell is not None and not any("cell" in side.others for side in (own, *real)):
+        raise InputError(f"--cell chooses among the cells of a run's samples.parquet, and {outputs} has none.")
+    check_one_system(own)
+    for side in real:
+        check_apart(own, side)
+        if _count_empty(side.texts) == len(side.texts):
+            raise InputError(f"{side.path}: every reference is blank. Name the file that holds the references.")
+    record: dict[str, Any] = {"samples": len(own.texts), "empty": _count_empty(own.texts)}
     if metric in REFERENCE_METRICS:
-        if real_texts is None:
-            raise InputError(f"{metric} compares {outputs} with references. Name their file with --references.")
-        if len(texts) != len(real_texts):
-            raise InputError(
-                f"{outputs} has {len(texts)} outputs, but {references} has {len(real_texts)} references. "
-                "Give one for each, in the same order. Blank lines and titles count, so look at the top and the end."
-            )
-        warnings = [
-            f"{path}: {split} texts are not in Unicode form NFC, so words that look the same may not match."
-            for path, own in ((outputs, texts), (references, real_texts))
-            if (split := sum(map(has_split_accents, own)))
-        ]
-        if blank := _count_empty(real_texts):
-            warnings.append(f"{references}: {blank} of the references are blank, and no output can match those.")
-        if warnings:
-            record["warning"] = " ".join(warnings)
-        return record | _flatten(REFERENCE_METRICS[metric](texts, real_texts))
+        return record | _against_references(metric, own, real)
 
-    scores = _score_alone(texts, metric, judge, protocol, length, tokenizer)
-    if real_texts is not None:
-        # Nothing aligns with real text, and its blank lines would lower the entropy that outputs are held to.
-        real_texts = [text for text in real_texts if text.strip()]
-        real_scores = _score_alone(real_texts, metric, judge, protocol, length, tokenizer)
-        record["real_samples"] = len(real_texts)
-        if warning := collapse_warning(scores, real_scores):
-            record["warning"] = warning
-        scores |= {f"real_{column}": score for column, score in real_scores.items()}
-    return record | _flatten(scores)
+    alone = partial(_score_alone, metric=metric, judge=judge, protocol=protocol, length=length, tokenizer=tokenizer)
+    scores, real_scores = pooled_columns([alone(each.texts) for each in own.by_seed()]), {}
+    # Nothing aligns with real text, and its blank lines would lower the entropy that outputs are held to.
+    if real_texts := [text for side in real for text in side.texts if text.strip()]:
+        real_scores, record["real_samples"] = alone(real_texts), len(real_texts)
+    if warning := collapse_warning(scores, real_scores):
+        record["warning"] = warning
+    return record | _flatten(scores | {f"real_{column}": score for column, score in real_scores.items()})
 
 
-def _read(path: Path, columns: tuple[str, ...]) -> list[str]:
-    texts = read_column(path, columns)
-    if not texts:
-        raise InputError(f"{path} is empty. Give one text a line, or a table with a column named {columns[0]}.")
-    return texts
+def _against_references(metric: str, outputs: Side, references: list[Side]) -> dict[str, Any]:
+    if not references:
+        raise InputError(f"{metric} compares {outputs.path} with references. Name their file with --references.")
+    check_not_the_input(outputs, "output")
+    for side in references:
+        check_not_the_input(side, "reference")
+    by_seed = [
+        REFERENCE_METRICS[metric](each.texts, *(aligned(each, side) for side in references))
+        for each in outputs.by_seed()
+    ]
+    warnings = [
+        f"{side.path}: {split} texts are not in Unicode form NFC, so words that look the same may not match."
+        for side in (outputs, *references)
+        if (split := sum(map(has_split_accents, side.texts)))
+    ]
+    warnings += [
+        f"{side.path}: {blank} of the references are blank, and no output can match those."
+        for side in references
+        if (blank := _count_empty(side.texts))
+    ]
+    return ({"warning": " ".join(warnings)} if warnings else {}) | _flatten(pooled_columns(by_seed))
 
 
 def _count_empty(texts: list[str]) -> int:

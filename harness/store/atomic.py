@@ -13,7 +13,8 @@ from typing import Any
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary sibling to write to. It replaces `path` if the block succeeds, and is removed if not."""
     # Not made by `tempfile`, whose files only their owner can read. The suffix stays for writers that go by it.
-    temporary = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
+    # The name is cut, so that any name that fits the file system has a sibling that does.
+    temporary = path.with_name(f".{path.stem[:40]}.{uuid.uuid4().hex[:8]}.partial{path.suffix[:16]}")
     try:
         yield temporary
         with temporary.open("rb") as file:

@@ -138,6 +138,11 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"{folder} cannot be an output folder: {nearest} is not a folder. Choose another with --out.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"{folder} cannot be an output folder: {nearest} is not writable. Choose another with --out.")
+    path, most = os.fsencode(folder.absolute()), os.pathconf(nearest, "PC_NAME_MAX")
+    if max(map(len, path.split(b"/"))) > most > 0:
+        raise InputError(f"{folder} has a name of over {most} bytes, too long for a folder. Choose a shorter --out.")
+    if len(path) + 2 * most > os.pathconf(nearest, "PC_PATH_MAX"):  # with room for what goes inside
+        raise InputError(f"{folder} is too long a path for an output folder. Choose a shorter --out.")
 
 
 def check_free(folder: Path) -> None:

@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from harness.errors import InputError
-from harness.files import TABLES, Names, content_hash, is_table, read_records, select, stream_lines
-from harness.schema import Schema, unknown
-from suites.tasks.release import unreachable
-
-END_OF_TEXT = "<|endoftext|>"
-LINES_TO_FIRST_END = 10_000  # a file of stories has ended one by then
+from harness.files import (
+    TABLES,
+    Names,
+    content_hash,
+    holds_stories,
+    is_table,
+    read_records,
+    select,
+    stream_lines,
+    stream_stories,
+)
+from harness.schema import Schema
+from suites.tasks.hub_data import load_split
 
 SplitNames = dict[Literal["train", "validation", "test"], str]
 Row = tuple[str, str | None]  # an input (empty for unconditional text), and its target if there is one
@@ -84,7 +91,7 @@ class FileSource:
         if is_table(self.path):
             return (record.values for record in read_records(self.path, *self.columns.wanted(self.need_targets)))
         if self.columns.input is None:
-            return ((text,) for text in _texts(self.path))
+            return ((text,) for text in (stream_stories if holds_stories(self.path) else stream_lines)(self.path))
         if targets := self._targets_file():
             return _parallel_lines(self.path, targets)
         return ((line, None) for line in stream_lines(self.path))
@@ -132,20 +139,7 @@ class HubSource:
 
     @cached_property
     def _dataset(self) -> Any:
-        from datasets import load_dataset, load_dataset_builder
-
-        name = {"path": self.hub.id, "name": self.hub.config, "revision": self.hub.revision}
-        try:
-            files = load_dataset_builder(**name).config.data_files
-            if self.split not in files:
-                raise InputError(f"{self.hub.id}: {unknown('split', self.split, list(map(str, files)))}")
-            # Asking for a split alone downloads all the others too; naming its files doesn't.
-            only = {self.split: list(files[self.split])}
-            return load_dataset(**name, data_files=only, split=self.split, verification_mode="no_checks")
-        except InputError:
-            raise
-        except Exception as error:  # the errors of `datasets` and of the hub client share no base class
-            raise unreachable(self.hub.id, error, "data") from None
+        return load_split(self.hub.id, self.hub.config, self.hub.revision, self.split)
 
 
 def find_file(folder: Path, name: str, columns: Columns) -> Path:
@@ -162,21 +156,6 @@ def _named(folder: Path, names: list[str]) -> Path | None:
     """The first of `names` that is a file in `folder`, in any letter case."""
     present = {path.name.lower(): path for path in sorted(folder.glob("*")) if path.is_file()}
     return next((present[name.lower()] for name in names if name.lower() in present), None)
-
-
-def _texts(path: Path) -> Iterator[str]:
-    """Stories that an end-of-text mark ends, where the file has such marks; otherwise its lines."""
-    if not any(END_OF_TEXT in line for line in islice(stream_lines(path), LINES_TO_FIRST_END)):
-        yield from stream_lines(path)
-        return
-    story: list[str] = []
-    for line in stream_lines(path):
-        *endings, rest = line.split(END_OF_TEXT)
-        for ending in endings:
-            yield "\n".join([*story, ending])
-            story = []
-        story.append(rest.rstrip())
-    yield "\n".join(story)
 
 
 def _parallel_lines(sources: Path, targets: Path) -> Iterator[tuple[str, str]]:
