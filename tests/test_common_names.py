@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import pytest
+from repositories import write
 
 from harness import common_names, registry
 
@@ -17,12 +18,6 @@ class Mine(AR):
 """
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
 @pytest.fixture(autouse=True)
 def forgotten():
     yield
@@ -34,7 +29,7 @@ def forgotten():
 def test_a_plug_in_under_our_package_name_loads_and_hides_nothing_of_ours(tmp_path, monkeypatch, on_path):
     name = f"mine_{on_path}"
     files = {f"baselines/{name}.py": PLUG_IN, "suites/tasks/my_helper.py": "NAME = 'the user'"}
-    write(tmp_path, files | {"baselines/__init__.py": "", "baselines/ar.py": ""})
+    write(files | {"baselines/__init__.py": "", "baselines/ar.py": ""}, tmp_path)
     (monkeypatch.syspath_prepend if on_path else monkeypatch.chdir)(tmp_path)
     method = registry.resolve("method", f"baselines.{name}:Mine")
     assert (method.caveat, method.__base__) == ("the user", registry.resolve("method", "ar"))
@@ -44,8 +39,8 @@ def test_a_plug_in_under_our_package_name_loads_and_hides_nothing_of_ours(tmp_pa
 
 def test_a_copy_that_was_installed_among_our_files_comes_last(tmp_path, monkeypatch):
     site, project = tmp_path / "site-packages", tmp_path / "project"
-    write(site, dict.fromkeys(["baselines/both.py", "baselines/installed.py", "baselines/ours.py"], "WHERE = 'site'"))
-    write(project, dict.fromkeys(["baselines/both.py", "baselines/ours.py"], "WHERE = 'project'"))
+    write(dict.fromkeys(["baselines/both.py", "baselines/installed.py", "baselines/ours.py"], "WHERE = 'site'"), site)
+    write(dict.fromkeys(["baselines/both.py", "baselines/ours.py"], "WHERE = 'project'"), project)
     monkeypatch.setattr(common_names, "ROOT", site)
     monkeypatch.setattr(common_names, "_installed_files", lambda: {"baselines/ours.py"})
     monkeypatch.setattr(sys, "path", [str(site), str(project), *sys.path])

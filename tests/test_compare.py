@@ -1,17 +1,17 @@
 """`compare` on real runs of samplers with planted faults. Times come from a clock that only the samplers move."""
 
 import json
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import samplers
-import torch
 from commands import command, measure, write_suite
 
 import harness
+from harness.gate.comparison import compare_runs
 from harness.store.checkpoint import Checkpoint, write_checkpoint
+from harness.store.folder import read_run
 from suites.tasks.sudoku_text import sudoku_codec
 
 CURVE = "samplers:Curve"
@@ -116,40 +116,56 @@ def test_other_hardware_exits_2(run, monkeypatch):
     assert "then NVIDIA H100" in command("compare", base, run("new")).error
 
 
-SAMPLER = """
-from samplers import Clock, Scripted
-import harness.execution.worker
-
-harness.execution.worker.time = Clock
-
-
-class Mine(Scripted):
-    def sample(self, batch, settings):
-        print("chatter")
-        Clock.now += SECONDS
-        return super().sample(batch, settings)
-"""
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_gross_slowdown_exits_1_however_few_the_repeats(run, monkeypatch, repeats):
+    base, slow = run("base", {"repeats": repeats}), run("slow", {"repeats": repeats}, per_call=2.0)
+    assert findings(base, slow) == {"seconds": "regressed"}
+    monkeypatch.setattr("harness.measure.reference.Reference.seconds", lambda _: 2.0)
+    assert findings(base, run("slow-machine", {"repeats": repeats}, per_call=2.0)) == {"seconds": "inconclusive"}
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="each side would measure energy for seconds")
-def test_two_revisions_run_their_own_code_and_leave_the_repository_alone(tmp_path, monkeypatch):
-    def git(*words):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        return subprocess.run(["git", *identity, *words], check=True, capture_output=True).stdout
+def altered(name, **columns):
+    run = read_run(Path(name))
+    return replace(run, results=run.results.assign(**columns))
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(Path(samplers.__file__).parent))
-    git("init")
-    Path("mine.py").write_text(SAMPLER.replace("SECONDS", "1.0"))
-    git("add", "mine.py")
-    git("commit", "-m", "Add a sampler")
-    Path("mine.py").write_text(SAMPLER.replace("SECONDS", "1.1"))
-    write_suite(tmp_path, {"mine": {"method": "mine.py:Mine", "weights": "random"}})
-    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
-    outcome = command("compare", "--git", "HEAD", "--suite", tmp_path / "suite.yaml", "--json")
-    seconds = json.loads(outcome.out)["measures"][0]
-    assert (outcome.status, seconds["verdict"], seconds["ratio"]) == (1, "regressed", pytest.approx(1.1))
-    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    assert command("compare", "--git", "nowhere", "--suite", "suite.yaml").status == 2
-    assert command("compare", "--git", "nowhere", "--suite", "suite.yaml", "--bisect").status == 125
+def test_a_broken_rule_excuses_a_small_slowdown_but_not_a_gross_one(run):
+    base, broken = read_run(Path(run("base"))), {"status": "invalid", "reason": "recompiled while timed"}
+    assert compare_runs(base, altered(run("a", per_call=1.5), **broken)).verdict == "inconclusive"
+    assert compare_runs(base, altered(run("b", per_call=5.0), **broken)).verdict == "regressed"
+
+
+def test_a_better_score_by_collapse_is_a_regression(run):
+    base, better = read_run(Path(run("base"))), run("new", most=1.0)
+    assert harness.compare("base", better).verdict == "improved"
+    assert compare_runs(base, altered(better, warning="Possible collapse.")).verdict == "regressed"
+
+
+class EightSteps(samplers.CurveSettings):
+    steps: int = 8
+
+
+@pytest.mark.parametrize("stored_defaults", [True, False])
+@pytest.mark.parametrize(
+    ("settings", "nfe"), [({"steps": 1}, [(1, 1)]), ({"steps": [1, 8]}, [(1, 1), (8, 8)]), ({}, [(1, 8)])]
+)
+def test_cells_match_on_resolved_settings_when_a_default_changes(run, monkeypatch, settings, nfe, stored_defaults):
+    keys = {"models": {"a": {"method": CURVE, "weights": "weights-base", "settings": settings}}, "repeats": 1}
+    base = read_run(Path(run("base", keys, calls=0)))
+    monkeypatch.setattr(samplers.Curve, "settings_type", EightSteps)
+    new = read_run(Path(run("new", keys)))
+    for each in () if stored_defaults else (base, new):
+        del each.info["cell_settings"]
+    measures = compare_runs(base, new).measures
+    assert "status" not in set(measures["measure"])
+    assert list(measures.query("measure == 'nfe'")[["base", "new"]].itertuples(index=False, name=None)) == nfe
+
+
+def test_a_suite_may_state_the_old_default_but_not_drop_it(run, monkeypatch):
+    def models(steps):
+        return {"models": {"a": {"method": CURVE, "weights": "weights-one", "settings": steps}}}
+
+    one, both = run("one", models({}), calls=0), run("both", models({"steps": [1, 8]}))
+    monkeypatch.setattr(samplers.Curve, "settings_type", EightSteps)
+    assert findings(one, run("pinned", models({"steps": 1}))) == {}
+    assert "a steps=1, batch 100: missing" in command("compare", both, run("eight", models({}))).out

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from harness.errors import InputError
-from harness.gate.statistics import IMPROVED, INCONCLUSIVE, REGRESSED, UNCHANGED, Ratio, between_runs, verdict
+from harness.gate.statistics import IMPROVED, INCONCLUSIVE, REGRESSED, UNCHANGED, Ratio, between_runs, is_gross, verdict
 from harness.metrics.paired import LEVEL, Z_95, difference, significant
+from harness.store.cell_settings import defaults_of, renamed
 from harness.store.cells import StoredCell
 from harness.store.columns import CONDITIONS, merit
 from harness.store.folder import Run, records
@@ -39,16 +40,18 @@ class Comparison:
 
 
 def compare_runs(base: Run, new: Run, times: Mapping[Key, Ratio] | None = None) -> Comparison:
-    """`times` are ratios from interleaved rounds, which stand in for those of the runs' own timings."""
-    olds, news = _by_key(base), _by_key(new)
+    """`times` are ratios from interleaved rounds, which stand in for the runs' own timings where there are any."""
+    olds, news = _by_key(base, new)
     pairs = _match(base, olds, new, news)
     thresholds = gate_thresholds(base)
     changes = {old.key: found for old, cell in pairs if (found := _first_change(base, old, new, cell))}
     rows = list(_statuses(olds, news, base.info.get("chosen_cells", [])))
     level = LEVEL / max(len(pairs), 1)
     for old, cell in pairs:
-        time = times.get(old.key) if times is not None else _stored_time(base, old, new, cell, level)
-        rows += [*_costs(old, cell, time or Ratio(cell["seconds"] / old["seconds"]), thresholds), *_counts(old, cell)]
+        time = (times or {}).get(old.key) or _stored_time(base, old, new, cell, level)
+        rows += [*_costs(old, cell, time, thresholds), *_counts(old, cell)]
+        if cell["warning"] and not old["warning"] and old.key in changes:  # which the score alone would reward
+            rows.append(_row(cell, "status", REGRESSED, cell["warning"].rstrip(".")))
     rows += _qualities(pairs, list(dict.fromkeys([base.info["task"]["metric"], "entropy"])), set(changes), thresholds)
     order = {key: cell["cell"] for key, cell in (news | olds).items()}
     rows.sort(key=lambda row: order[row["model"], row["settings"], row["batch_size"]])
@@ -65,11 +68,23 @@ def gate_thresholds(base: Run) -> Thresholds:
 
 def matched_cells(base: Run, new: Run) -> list[tuple[StoredCell, StoredCell]]:
     """Those that both runs measured. Runs that cannot be compared are refused."""
-    return _match(base, _by_key(base), new, _by_key(new))
+    olds, news = _by_key(base, new)
+    return _match(base, olds, new, news)
 
 
-def _by_key(run: Run) -> Cells:
-    return {cell.key: cell for cell in StoredCell.all_of(run)}
+def _by_key(base: Run, new: Run) -> tuple[Cells, Cells]:
+    """The base's cells go by the names that they have under the new run's defaults."""
+    (olds, then), (news, now) = ((StoredCell.all_of(run), defaults_of(run)) for run in (base, new))
+
+    def settings(cells: list[StoredCell], model: str) -> list[str]:
+        return list(dict.fromkeys(cell["settings"] for cell in cells if cell["model"] == model))
+
+    names = {
+        model: renamed(settings(olds, model), defaults, settings(news, model), now.get(model, {}))
+        for model, defaults in then.items()
+    }
+    olds = [replace(old, row={**old.row, "settings": names[old["model"]][old["settings"]]}) for old in olds]
+    return {old.key: old for old in olds}, {cell.key: cell for cell in news}
 
 
 def _match(base: Run, olds: Cells, new: Run, news: Cells) -> list[tuple[StoredCell, StoredCell]]:
@@ -128,12 +143,13 @@ def _costs(old: StoredCell, cell: StoredCell, time: Ratio, thresholds: Threshold
     if old["joules"] and cell["joules"]:
         ratio = cell["joules"] / old["joules"]
         scale = ratio / time.value
-        ratios["joules"] = Ratio(ratio, scale * time.low / _ENERGY_TICK, scale * time.high * _ENERGY_TICK)
+        ratios["joules"] = Ratio(ratio, scale * time.low / _ENERGY_TICK, scale * time.high * _ENERGY_TICK, time.drift)
     if old["peak_memory"] and cell["peak_memory"]:
         ratios["peak_memory"] = Ratio(*[cell["peak_memory"] / old["peak_memory"]] * 3)
     broken = next((f"invalid: {each['reason']}" for each in (cell, old) if not each.valid), None)
     for column, own in ratios.items():
-        word = INCONCLUSIVE if broken else verdict(own, getattr(thresholds, column))
+        threshold = getattr(thresholds, column)
+        word = INCONCLUSIVE if broken and not is_gross(own, threshold) else verdict(own, threshold)
         doubt = "the interval reaches past the threshold" if math.isfinite(own.high) else "too few repeats"
         yield _row(
             cell, column, word, (broken or doubt) if word == INCONCLUSIVE else None, **_figures(old, cell, column, own)
@@ -193,5 +209,10 @@ def _notes(base: Run, new: Run, added: int) -> Iterator[str]:
     for name, model in base.info["models"].items():
         if new.info["models"].get(name, model)["weights_hash"] != model["weights_hash"]:
             yield f"{name} has other weights."
+    now_defaults = defaults_of(new)
+    for name, defaults in defaults_of(base).items():
+        for key, value in defaults.items():
+            if (now := now_defaults.get(name, {}).get(key, value)) != value:
+                yield f"The default of {name}'s {key} went from {value} to {now}."
     if added:
         yield f"Cells that only the new run has, and that are not judged: {added}."

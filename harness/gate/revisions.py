@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.common_names import PACKAGES, ROOT
 from harness.errors import InputError
 from harness.gate.checkout import check_out, commit_of, repository
 from harness.gate.comparison import Comparison, Key, compare_runs, gate_thresholds, matched_cells
@@ -24,7 +25,16 @@ from harness.store.cells import StoredCell
 from harness.store.folder import Run, read_run
 
 DEFAULT_SECONDS = 90.0
-_OWN_ROOT = Path(__file__).parents[2]
+_ROUNDS_TO_CONFIRM = 3  # a gross slowdown, while there is time
+# Our packages are imported from the folder that is given. It does not stay on the path: in a wheel it is
+# site-packages, where a project that is installed would hide the revision's copy.
+_LAUNCH = f"""
+import runpy, sys
+sys.path.insert(0, sys.argv.pop())
+import {", ".join(PACKAGES)}
+del sys.path[0]
+runpy.run_module("harness.gate.side", run_name="__main__")
+"""
 
 
 @dataclass(frozen=True)
@@ -96,13 +106,16 @@ def _started(name: str, root: Path, commit: str | None, folder: Path, options: d
     tree = check_out(root, commit, folder / "tree") if commit else root
     here = tree / Path.cwd().resolve().relative_to(root)
     here.mkdir(parents=True, exist_ok=True)
-    # The revision's own harness, where it has one, comes before the one that is installed.
-    paths = [here, tree, tree / "src", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), _OWN_ROOT]
+    given = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    paths = [here, tree, tree / "src", *(tree / p.relative_to(root) if p.is_relative_to(root) else p for p in given)]
+    ours = next(
+        (each for each in paths if each.is_relative_to(tree) and (each / "harness/gate/side.py").is_file()), ROOT
+    )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", "harness.gate.side"], cwd=here, env=environment, stderr=log, **pipes
+            [sys.executable, "-P", "-c", _LAUNCH, ours], cwd=here, env=environment, stderr=log, **pipes
         )
     side = _Side(name, process, folder / "log", folder / "run")
     try:
@@ -118,10 +131,11 @@ def _take_turns(
 ) -> tuple[dict[Key, Ratio], int]:
     """A cell is timed until its verdict is clear, and its seconds in each run become the median of these rounds."""
     pairs, threshold = matched_cells(base, new), gate_thresholds(base).seconds
-    doomed = compare_runs(base, new, {}).verdict == REGRESSED
+    doomed = compare_runs(base, new, {old.key: Ratio(1.0) for old, _ in pairs}).verdict == REGRESSED
     seconds: dict[Key, list[tuple[float, float]]] = {old.key: [] for old, _ in pairs}
     found: dict[Key, Ratio] = {}
-    order, rounds, waiting = random.Random(), 0, pairs
+    order, rounds = random.Random(), 0
+    waiting = sorted(pairs, key=lambda pair: pair[0]["seconds"] / pair[1]["seconds"])  # the likeliest regression first
     while waiting and time.monotonic() < deadline:
         rounds += 1
         announce(f"round {rounds}: {len(waiting)} of {len(pairs)} cells are not clear yet")
@@ -129,9 +143,10 @@ def _take_turns(
             if both := _time_pair(sides, pair, order):
                 (own := seconds[pair[0].key]).append(both)
                 found[pair[0].key] = interleaved([now / then for then, now in own], LEVEL / len(pairs))
-        words = {key: verdict(ratio, threshold) for key, ratio in found.items()}
+        words = {key: verdict(own, threshold) for key, own in found.items() if len(seconds[key]) >= _ROUNDS_TO_CONFIRM}
         waiting = [pair for pair in waiting if words.get(pair[0].key, INCONCLUSIVE) == INCONCLUSIVE]
-        if (doomed or REGRESSED in words.values()) and all(ratio.low for ratio in found.values()):
+        bounded = all(found[old.key].low for old, _ in waiting if old.key in found)
+        if (doomed or REGRESSED in words.values()) and bounded:
             break
     for pair in (each for each in pairs if seconds[each[0].key]):
         for run, cell, middle in zip((base, new), pair, np.median(seconds[pair[0].key], axis=0), strict=True):

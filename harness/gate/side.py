@@ -7,6 +7,7 @@ JSON line of options, and answers each later line, a cell's number or `null` to 
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,10 +16,12 @@ from harness.execution.heats import heats_of
 from harness.execution.in_process import OwnStation
 from harness.execution.placement import worker_setups
 from harness.execution.plan import Plan, make_plan
+from harness.execution.precision import with_precision
 from harness.execution.provenance import describe_run
 from harness.execution.record import entries_of, finish, real_text_scores
 from harness.execution.schedule import Schedule
 from harness.execution.worker import Worker
+from harness.gate.own_code import check_own_code
 from harness.store.folder import Run, write_run
 from harness.store.journal import Entry
 from harness.suite_file import load_suite
@@ -28,15 +31,23 @@ def serve(requests: TextIO, replies: TextIO) -> None:
     def reply(**message: Any) -> None:
         print(json.dumps(message), file=replies, flush=True)
 
-    options = json.loads(requests.readline())
     try:
-        overrides = [*options["overrides"], ("repeats", 1), ("workers", 1), ("budgets", None)]
-        plan = make_plan(load_suite(options["suite"], overrides, options["models"]))
-        _refuse_code_from(options["not_from"])
-        worker = Worker(worker_setups(plan.suite, local=True)[0])
+        _answer(requests, reply)
     except InputError as error:
         reply(error=str(error))
-        return
+
+
+def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
+    options = json.loads(requests.readline())
+    overrides = [*options["overrides"], ("repeats", 1), ("workers", 1), ("budgets", None)]
+    plan = make_plan(load_suite(options["suite"], overrides, options["models"]))
+
+    def check() -> None:
+        if options["not_from"]:
+            check_own_code(plan, Path(options["not_from"]))
+
+    check()
+    worker = Worker(with_precision(worker_setups(plan.suite, local=True), plan)[0])
     if worker.meter:
         worker.meter.processes_allowed = 2  # the other side, which waits while this one works
 
@@ -46,6 +57,7 @@ def serve(requests: TextIO, replies: TextIO) -> None:
     for line in requests:
         if (cell := json.loads(line)) is None:
             write_run(Path(options["out"]), _measure(plan, OwnStation(worker)))
+            check()  # a sampler may import as it runs
             reply(measured=True)
         else:
             timing = worker.time(cell)
@@ -56,15 +68,6 @@ def _measure(plan: Plan, station: OwnStation) -> Run:
     entries: list[Entry] = []
     Schedule(plan, heats_of(plan), [station], lambda *heat: entries.extend(entries_of(plan, *heat))).run()
     return finish(plan, describe_run(plan) | {"hardware": [station.hardware]}, entries, real_text_scores(plan, station))
-
-
-def _refuse_code_from(tree: str | None) -> None:
-    """Or both sides would run the working tree's code, and always come out unchanged."""
-    environment = (Path(sys.prefix), Path(sys.base_prefix))
-    for module in list(sys.modules.values()) if tree else ():
-        path = Path(vars(module).get("__file__") or "") if hasattr(module, "__dict__") else Path()
-        if path.is_relative_to(tree or "") and not any(map(path.is_relative_to, environment)):
-            raise InputError(f"{path} comes from the working tree, not from the revision; name it by a relative path")
 
 
 if __name__ == "__main__":

@@ -18,16 +18,22 @@ class Ratio(NamedTuple):
     value: float
     low: float = 0.0
     high: float = math.inf
+    drift: float = 1.0  # how much of it the machine may explain
 
 
 def verdict(ratio: Ratio, threshold: float) -> str:
     """For a cost. The interval must clear half the threshold: two processes can differ that much for no reason."""
     limit, half = 1 + threshold, 1 + threshold / 2
-    if ratio.value > limit and ratio.low > half:
+    if (ratio.value > limit and ratio.low > half) or is_gross(ratio, threshold):
         return REGRESSED
     if ratio.value < 1 / limit and ratio.high < 1 / half:
         return IMPROVED
     return UNCHANGED if ratio.low >= 1 / limit and ratio.high <= limit else INCONCLUSIVE
+
+
+def is_gross(ratio: Ratio, threshold: float) -> bool:
+    """A doubling, and twice the threshold. It needs no interval, because a slow sampler leaves no time for one."""
+    return ratio.value / max(ratio.drift, 1) >= 1 + max(1, 2 * threshold)
 
 
 def between_runs(base: Sequence[float], new: Sequence[float], drift: float, level: float) -> Ratio:
@@ -37,12 +43,12 @@ def between_runs(base: Sequence[float], new: Sequence[float], drift: float, leve
     """
     ratio = float(np.median(new) / np.median(base))
     if min(len(base), len(new)) < 2:
-        return Ratio(ratio)
+        return Ratio(ratio, drift=drift)
     trim = _TRIM * (min(len(base), len(new)) >= _TRIM_FROM)
     with warnings.catch_warnings(action="ignore"):  # of repeats that are all alike
         test = stats.ttest_ind(np.log(new), np.log(base), equal_var=False, trim=trim)
         low, high = np.nan_to_num(np.exp(test.confidence_interval(1 - level)), nan=ratio, posinf=math.inf)
-    return Ratio(ratio, min(low, ratio) / max(drift, 1), max(high, ratio) / min(drift, 1))
+    return Ratio(ratio, min(low, ratio) / max(drift, 1), max(high, ratio) / min(drift, 1), drift)
 
 
 def interleaved(ratios: Sequence[float], level: float) -> Ratio:
