@@ -25,7 +25,7 @@ from reports.sheets import Sheet, Value
 from reports.tables import Entry, entry
 
 _CONDITIONS = ["suite", "hardware", "protocol", "metric"]
-_CELL = ["model", "trained", "settings", "batch_size"]
+_CELL = ["model", "trained", "settings", "batch_size", "line"]
 _MARK = b'<meta name="ncm-bench-history">'
 _MOST_LINES, _MOST_FIGURES, _LATEST = 12, 8, 5
 _CHANGE: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "none"}
@@ -65,9 +65,18 @@ def _short(commit: str | None) -> str:
     return commit[:8] + commit[40:] if commit else "none"
 
 
+def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+    """Where a cell has several lines, each is named by its latest weights."""
+    several = table.groupby(_CELL[:-1])["line"].transform("max") > 0
+    endings = (", weights " + table.groupby(_CELL)["weights"].transform("last").str[:8]).where(several, "")
+    return table.assign(label=[Cell(row).label_with_batch for row in records(table[_CELL])] + endings)
+
+
 def _rows(table: pd.DataFrame, metric: str) -> Iterator[list[Value]]:
     stepped = table[[f"{measure}_change" for measure in SUMMARY_MEASURES]].notna().any(axis=1)
-    for row in records(table[stepped | (table.groupby(_CELL).cumcount(ascending=False) < _LATEST)]):
+    earlier = table.groupby(_CELL)["weights"].shift()
+    table = table.assign(reweighted=earlier.notna() & (earlier != table["weights"]))
+    for row in records(_labelled(table)[stepped | (table.groupby(_CELL).cumcount(ascending=False) < _LATEST)]):
         steps = [
             f"{formats.heading(metric if measure == 'quality' else measure)} {ratio - 1:+.1%}"
             for measure in SUMMARY_MEASURES
@@ -75,17 +84,17 @@ def _rows(table: pd.DataFrame, metric: str) -> Iterator[list[Value]]:
         ]
         figures: list[Entry] = [entry(Cell(row), measure) for measure in ("seconds", "quality")]
         yield [
-            Cell(row).label_with_batch,
+            row["label"],
             _short(row["commit"]),
             f"{row['committed']:%Y-%m-%d}",
             *figures,
-            ", ".join(steps),
+            ", ".join(steps + ["with other weights"] * (bool(steps) and row["reweighted"])),
         ]
 
 
 def _figures(table: pd.DataFrame) -> Iterator[Figure]:
-    points = table[["committed", "commit"]].drop_duplicates().sort_values("committed", kind="stable", ignore_index=True)
-    table = table.merge(points.reset_index(names="place"), on=["committed", "commit"])
+    points = table[["order", "commit"]].drop_duplicates("order").sort_values("order")
+    table = _labelled(table).assign(position=table["order"].rank(method="dense") - 1)
     names = [_short(each["commit"]) for each in records(points)]
     lines = [own for _, own in table.groupby(_CELL, sort=False)]
     for start in range(0, len(lines), _MOST_LINES)[:_MOST_FIGURES]:
@@ -96,18 +105,16 @@ def _figure(lines: list[pd.DataFrame], commits: list[str]) -> Figure:
     firsts, every = [records(line.head(1))[0] for line in lines], pd.concat(lines)
     methods = [row["method"] for row in firsts]
     styles: list[dict[str, Any]] = [each | {"markersize": 4} for each in variant_styles(methods, method_looks(methods))]
-    legend = [
-        Line2D([], [], label=Cell(row).label_with_batch, **style) for row, style in zip(firsts, styles, strict=True)
-    ]
+    legend = [Line2D([], [], label=row["label"], **style) for row, style in zip(firsts, styles, strict=True)]
     legend.append(Line2D([], [], label="Change point", **_CHANGE))
     measures = [each for each in ("seconds", "quality", "joules") if every[each].notna().any()]
     titles = [formats.heading(firsts[0]["metric"] if each == "quality" else each) for each in measures]
     figure, panels = panel_grid(titles, legend, columns=3, height=3.2, share_y=False)
     for panel, measure in zip(panels, measures, strict=True):
         for line, style in zip(lines, styles, strict=True):
-            panel.plot(line["place"], line[measure], linewidth=0.8, markevery=max(len(line) // 12, 1), **style)
+            panel.plot(line["position"], line[measure], linewidth=0.8, markevery=max(len(line) // 12, 1), **style)
         stepped = every[every[f"{measure}_change"].notna()]
-        panel.plot(stepped["place"], stepped[measure], **_CHANGE)
+        panel.plot(stepped["position"], stepped[measure], **_CHANGE)
         choose_scale(panel, "y", every[measure].dropna().tolist(), may_be_log=measure != "quality")
         panel.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
         panel.xaxis.set_major_formatter(

@@ -78,6 +78,28 @@ def test_a_step_is_found_where_it_is_and_noise_is_not():
     assert false <= 10 and exact >= 170
 
 
+@pytest.mark.parametrize(
+    ("series", "steps"),
+    [
+        ([1] * 10 + [7, 7], [(10, 7)]),
+        ([1, 1] + [7] * 6, [(2, 7)]),
+        ([1] * 5 + [3, 3] + [6] * 5, [(5, 3), (7, 2)]),
+        ([1] * 10 + [7], []),
+        ([1] * 8 + [7, 1, 7], []),
+        ([1] * 8 + [7, 7, 1], []),
+        ([1] * 5 + [7, 7] + [1] * 5, []),
+    ],
+)
+def test_a_step_near_an_end_is_put_at_its_own_commit(series, steps):
+    assert change_points(np.array(series, float), 1.05) == [(index, pytest.approx(ratio)) for index, ratio in steps]
+
+
+def test_a_gross_slowdown_is_not_hidden_by_noisy_repeats():
+    assert verdict(between_runs([1.0, 1.6], [14.8, 23.0], 1.0, 0.01), 0.05) == "regressed"
+    assert verdict(interleaved([5.0, 4.0], 0.05), 0.05) == "regressed"
+    assert verdict(interleaved([1.3], 0.05), 0.05) == verdict(interleaved([2.5], 0.05), 1.0) == "inconclusive"
+
+
 def test_any_change_in_a_count_is_a_change_point():
     assert change_points(np.array([5.0] * 6 + [6.0] * 3 + [5.0] * 4), 1.0) == [
         (6, pytest.approx(1.2)),

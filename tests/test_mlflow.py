@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import shlex
@@ -16,8 +17,8 @@ import harness
 from harness.errors import InputError
 from harness.store.folder import make_run, write_run
 
-mlflow_curves, mlflow_sink, mlflow_store = (
-    pytest.importorskip(f"harness.store.mlflow_{each}") for each in ("curves", "sink", "store")
+mlflow_curves, mlflow_sink, mlflow_source, mlflow_store = (
+    pytest.importorskip(f"harness.store.mlflow_{each}") for each in ("curves", "sink", "source", "store")
 )
 
 
@@ -244,6 +245,53 @@ def test_history_pages_through_runs_and_marks_the_commit_of_a_step(client, tmp_p
     assert "Seconds +29" in Page(page).text and "script" not in {tag for tag, _ in Page(page).tags}
     page.write_text("mine")
     assert command("history", "story", "--out", page).status == 2 and page.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "uri", ["ada:hunter2@127.0.0.1:9", "hunter2@127.0.0.1", "ada:hun/ter2@127.0.0.1", "htp:/a:hunter2@127.0.0.1"]
+)
+def test_an_address_with_no_sound_scheme_is_refused_without_its_password(tmp_path, monkeypatch, uri):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    for outcome in command("sync", write_folder(tmp_path / "run", "lost")), command("history"):
+        assert outcome.status == 2 and "ter2" not in outcome.error
+        assert ("no scheme" in outcome.error) == ("htp" not in uri)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_keys_that_mlflow_cannot_take_stay_apart(client):
+    store, names = mlflow_store.Store("keys"), ["k" * 250 + "a", "k" * 250 + "b", "pass@1", "pass+1", "pass_1"]
+    values = {name: number for number, name in enumerate(names)}
+    store.log(run := store.start("run", {}, 0), values, mlflow_store.as_metrics(values, 0, 0))
+    found = client.get_run(run).data
+    assert sorted(found.metrics.values()) == sorted(map(int, found.params.values())) == [0, 1, 2, 3, 4]
+    assert found.metrics["pass_1"] == 4
+
+
+def test_a_chosen_experiment_holds_several_suites_with_a_baseline_each(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "team")
+    ids = {}
+    for suite in ("left", "right"):
+        write_run(tmp_path / suite, run_of([cell("ncm", 5, 1.0)], name=suite))
+        ids[suite] = mlflow_source.set_baseline(str(tmp_path / suite))[1]
+    assert len(runs_of(client, "team")) == 4 and client.get_experiment_by_name("left") is None
+    assert {suite: mlflow_source.baseline_of(suite) for suite in ids} == ids
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.get_experiment_by_name("team").experiment_id)
+    assert harness.history("left")["run_id"].tolist() == [ids["left"]]
+
+
+def test_history_reads_the_weights_from_the_record_where_a_summary_lacks_them(client, tmp_path, monkeypatch):
+    whole = mlflow_sink.summary_tags
+
+    def without_models(run):
+        summary = json.loads(whole(run)["summary.0"])
+        return {"summary.0": json.dumps({key: each for key, each in summary.items() if key != "models"})}
+
+    monkeypatch.setattr(mlflow_sink, "summary_tags", without_models)
+    write_run(tmp_path, run_of([cell("ncm", 5, 1.0)], name="earlier"))
+    mlflow_sink.log_run(tmp_path)
+    assert harness.history("earlier")["weights"].tolist() == ["c0ffee"]
 
 
 def test_history_creates_no_database(tmp_path, monkeypatch):

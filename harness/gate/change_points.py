@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import median_filter
 
-_SHORTEST = 3  # fewer points in a row may be outliers
+_SHORTEST, _LONGEST_SPIKE = 2, 2  # commits: in a level, and in an excursion that is taken for outliers
 
 
 def change_points(values: np.ndarray, least_ratio: float) -> list[tuple[int, float]]:
@@ -22,14 +22,19 @@ def change_points(values: np.ndarray, least_ratio: float) -> list[tuple[int, flo
     logs = np.log(np.maximum(values, max(values.max() / 1000, 1e-300)))  # a score can be zero
     # The upper quartile, since in a short series the median is too often small by chance.
     noise = max(float(np.quantile(np.abs(np.diff(logs)), 0.75, method="lower")) / 1.63, 1e-9)
-    local = median_filter(logs, size=2 * _SHORTEST - 1, mode="mirror")
-    logs = logs.clip(local - 2 * noise, local + 2 * noise)
-    cuts = [0, *_cuts(logs, noise * (math.sqrt(2 * math.log(len(logs))) + 1.5 + 10 / len(logs))), len(logs)]
-    while len(cuts) > 2:  # the smallest step goes first, since its neighbours' sizes depend on it
+    local = median_filter(logs, size=2 * _LONGEST_SPIKE + 1, mode="nearest")
+    calm = logs.clip(local - 2 * noise, local + 2 * noise)
+    bar = noise * (math.sqrt(2 * math.log(len(logs))) + 1.5 + 10 / len(logs))
+    cuts = [0, *_cuts(calm, bar), len(logs)]
+    while len(cuts) > 2:  # the least credible step goes first, since its neighbours' sizes depend on it
+        _settle(cuts, logs)
         steps = np.diff([np.median(logs[start:stop]) for start, stop in pairwise(cuts)])
-        if np.abs(steps).min() > math.log(least_ratio) + 1e-12:
+        brief = np.diff(cuts) < _SHORTEST
+        beside_brief = brief[:-1] | brief[1:]
+        doubtful = beside_brief if beside_brief.any() else np.abs(steps) <= math.log(least_ratio) + 1e-12
+        if not doubtful.any():
             return list(zip(cuts[1:-1], np.exp(steps).tolist(), strict=True))
-        del cuts[1 + int(np.abs(steps).argmin())]
+        del cuts[1 + int(np.where(doubtful, np.abs(steps), np.inf).argmin())]
     return []
 
 
@@ -38,12 +43,23 @@ def _cuts(logs: np.ndarray, bar: float) -> list[int]:
     while stretches:
         start, stop = stretches.pop()
         count = stop - start
-        if count < 2 * _SHORTEST:
-            continue
-        before = np.arange(_SHORTEST, count - _SHORTEST + 1)
-        sums = np.cumsum(logs[start:stop] - logs[start:stop].mean())[before - 1]
+        before = np.arange(1, count)
+        sums = np.cumsum(logs[start:stop] - logs[start:stop].mean())[:-1]
         strengths = np.abs(sums) * np.sqrt(count / (before * (count - before)))
-        if strengths.max() > bar:
+        if strengths.max(initial=0) > bar:
             cuts.append(start + int(before[strengths.argmax()]))
             stretches += [(start, cuts[-1]), (cuts[-1], stop)]
     return sorted(cuts)
+
+
+def _settle(cuts: list[int], logs: np.ndarray) -> None:
+    """Moves each cut, if the points beside it are nearer to the other level. Smoothing can shift a step."""
+    for index in range(1, len(cuts) - 1):
+        start, cut, stop = cuts[index - 1 : index + 2]
+        old, new = np.median(logs[start:cut]), np.median(logs[cut:stop])
+        nearer_new = np.abs(logs - new) < np.abs(logs - old)
+        while cut + 1 < stop and not nearer_new[cut]:
+            cut += 1
+        while cut - 1 > start and nearer_new[cut - 1]:
+            cut -= 1
+        cuts[index] = cut

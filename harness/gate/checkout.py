@@ -7,10 +7,10 @@ from pathlib import Path
 from harness.errors import InputError
 
 
-def git(folder: Path, *words: str) -> bytes:
+def git(folder: Path, *words: str, given: bytes = b"") -> bytes:
     if not shutil.which("git"):
         raise InputError("--git needs git, and none was found")
-    done = subprocess.run(["git", "-C", folder, *words], capture_output=True, check=False)
+    done = subprocess.run(["git", "-C", folder, *words], input=given, capture_output=True, check=False)
     if done.returncode:
         raise InputError(f"git: {done.stderr.decode(errors='replace').strip() or 'failed'}")
     return done.stdout

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from harness.errors import InputError
+from harness.store.cell_settings import defaults_of
 from harness.store.columns import SUMMARY_MEASURES, Row
 from harness.store.folder import FIGURES_FOLDER, RECORD_FILES, REPORT_FILE, TABLES_FOLDER, Run, read_run, records
-from harness.store.mlflow_store import Store, as_metrics, explained, flatten, location
+from harness.store.mlflow_keys import flatten
+from harness.store.mlflow_store import Store, as_metrics, explained, location
 from harness.store.protocol import protocol
 
 PATIENCE_SECONDS, _PATIENCE_FOR_A_CELL = 20.0, 0.2  # with a server, at the end of a run
@@ -40,8 +43,7 @@ def log_run(folder: Path) -> Logged:
     """Log a parent run with the record and the report, and a child a cell. What is there already is kept."""
     run = read_run(folder)
     one_at_a_time = FileLock(Path(tempfile.gettempdir(), f"ncm-bench-{os.getuid()}-{run.identity}.lock"))
-    later = f"To upload it later: {sync_command(folder)}"
-    with explained(f"The run itself is safe in {folder}. ", advice=later), one_at_a_time:
+    with _explained(folder), one_at_a_time:
         store = Store(run.info["name"])
         parents = store.search(f"tags.identity = '{run.identity}'")
         whole = next((each for each in parents if each.info.status != "RUNNING"), None)
@@ -52,7 +54,9 @@ def log_run(folder: Path) -> Logged:
 
 def log_run_or_give_up(folder: Path, cells: int) -> Logged:
     """A server that is too slow is left for `sync`. A local database is waited for."""
-    if location()[1]:
+    with _explained(folder):
+        is_database = location()[1]
+    if is_database:
         return log_run(folder)
     result: Future[Logged] = Future()
 
@@ -70,6 +74,10 @@ def log_run_or_give_up(folder: Path, cells: int) -> Logged:
             f"MLflow did not take the run in {patience:.0f} s. It is safe in {folder}. "
             f"To upload it later: {sync_command(folder)}"
         ) from None
+
+
+def _explained(folder: Path) -> AbstractContextManager[None]:
+    return explained(f"The run itself is safe in {folder}. ", advice=f"To upload it later: {sync_command(folder)}")
 
 
 def sync_command(folder: Path) -> str:
@@ -122,17 +130,31 @@ def summary_tags(run: Run) -> dict[str, str]:
     valid = (row | {"quality": row.get(metric)} for row in records(run.results) if row["status"] == "ok")
     terms = hashlib.sha256(json.dumps(protocol(run), sort_keys=True).encode())
     summary = {
-        **{key: info.get(key) for key in ("started", "commit", "committed", "dirty")},
+        **{key: info.get(key) for key in ("started", "commit", "committed", "ancestors", "dirty")},
         "suite": info["name"],
         "metric": metric,
         "hardware": f"{first['device']}, {first['engine']}, {first['precision']}",
         "protocol": f"{first['samples']} samples, protocol {terms.hexdigest()[:8]}",
+        "models": described_models(info, defaults_of(run)),
         "columns": columns,
         "cells": [[row[column] for column in columns] for row in valid],
     }
     text = json.dumps(summary, separators=(",", ":"))
     pieces = (text[start : start + _LONGEST_TAG] for start in range(0, len(text), _LONGEST_TAG))
     return {f"{SUMMARY_TAG}.{number}": piece for number, piece in enumerate(pieces)}
+
+
+def described_models(info: Row, defaults: Row) -> dict[str, Row]:
+    """Random weights are told apart by their config."""
+
+    def weights(model: Row) -> str:
+        config = json.dumps(model.get("config"), sort_keys=True)
+        return model.get("weights_hash") or hashlib.sha256(config.encode()).hexdigest()
+
+    return {
+        name: {"weights": weights(model)[:12], "defaults": defaults.get(name, {})}
+        for name, model in info["models"].items()
+    }
 
 
 def _log_cell(

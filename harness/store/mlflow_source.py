@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.store.folder import RECORD_FILES, Run, is_run_id, read_run
-from harness.store.mlflow_sink import SUMMARY_TAG, log_run
-from harness.store.mlflow_store import existing_store, paged
+from harness.store.folder import INFO_FILE, RECORD_FILES, Run, is_run_id, read_info, read_run
+from harness.store.mlflow_sink import SUMMARY_TAG, described_models, log_run
+from harness.store.mlflow_store import chosen_experiment, existing_store, paged
 
 _BASELINE_TAG = "baseline"
 
@@ -27,19 +27,32 @@ def summaries(suite: str | None) -> list[dict[str, Any]]:
     with existing_store() as client:
         ids = [each.experiment_id for each in _experiments(client, suite)]
         runs = paged(partial(client.search_runs, ids, "tags.kind = 'run'")) if ids else ()
-        found = [(run.info.run_id, run.data.tags) for run in runs if f"{SUMMARY_TAG}.0" in run.data.tags]
+        found = [
+            _summary(client, run)
+            for run in runs
+            if f"{SUMMARY_TAG}.0" in run.data.tags and suite in (None, run.data.tags.get("suite", suite))
+        ]
     if not found:
-        raise InputError(f"MLflow holds no run{f' of the suite {suite}' * bool(suite)}; check MLFLOW_TRACKING_URI")
-    return [
-        json.loads("".join(tags.get(f"{SUMMARY_TAG}.{part}", "") for part in range(len(tags)))) | {"run_id": run_id}
-        for run_id, tags in found
-    ]
+        advice = "check MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME"
+        raise InputError(f"MLflow holds no run{f' of the suite {suite}' * bool(suite)}; {advice}")
+    return found
+
+
+def _summary(client: Any, run: Any) -> dict[str, Any]:
+    """Where it does not name the weights, the run's own record does."""
+    tags, run_id = run.data.tags, run.info.run_id
+    summary = json.loads("".join(tags.get(f"{SUMMARY_TAG}.{part}", "") for part in range(len(tags))))
+    if "models" not in summary:
+        with tempfile.TemporaryDirectory() as folder:
+            stored = client.list_artifacts(run_id) and client.download_artifacts(run_id, INFO_FILE, folder)
+            summary["models"] = described_models(read_info(Path(folder)), {}) if stored else {}
+    return summary | {"run_id": run_id}
 
 
 def baseline_of(suite: str) -> str:
     with existing_store() as client:
         for experiment in _experiments(client, suite):
-            if run_id := experiment.tags.get(_BASELINE_TAG):
+            if run_id := experiment.tags.get(_baseline_tag(experiment.name, suite)):
                 return run_id
     raise InputError(f"the suite {suite} has no baseline; name one with `ncm-bench baseline RUN`")
 
@@ -51,8 +64,14 @@ def set_baseline(run: str) -> tuple[str, str]:
         found = _whole_run(client, run_id)
         if found.info.status != "FINISHED":
             raise InputError(f"run {run} has a failed cell or is unfinished; choose another as the baseline")
-        client.set_experiment_tag(found.info.experiment_id, _BASELINE_TAG, found.info.run_id)
-        return found.data.tags["suite"], found.info.run_id
+        suite, experiment = found.data.tags["suite"], client.get_experiment(found.info.experiment_id)
+        client.set_experiment_tag(experiment.experiment_id, _baseline_tag(experiment.name, suite), found.info.run_id)
+        return suite, found.info.run_id
+
+
+def _baseline_tag(experiment: str, suite: str) -> str:
+    """An experiment that the user chose may hold several suites."""
+    return _BASELINE_TAG if _is_named(experiment, suite) else f"{_BASELINE_TAG}.{suite}"
 
 
 def _whole_run(client: Any, run_id: str) -> Any:
@@ -64,5 +83,9 @@ def _whole_run(client: Any, run_id: str) -> Any:
 
 
 def _experiments(client: Any, suite: str | None) -> list[Any]:
-    name = re.compile(rf"{re.escape(suite)}( \(\d+\))?" if suite else ".*")
-    return [each for each in paged(client.search_experiments) if name.fullmatch(each.name)]
+    name = chosen_experiment(client) or suite
+    return [each for each in paged(client.search_experiments) if not name or _is_named(each.name, name)]
+
+
+def _is_named(experiment: str, name: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(name)}( \(\d+\))?", experiment))

@@ -1,4 +1,4 @@
-"""The one client of MLflow: where the store is, how its errors read, and what it allows in a key."""
+"""The one client of MLflow: where the store is, and how its errors read."""
 
 import itertools
 import math
@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from harness.errors import InputError
 from harness.store.atomic import atomic_path
+from harness.store.mlflow_keys import flatten, with_allowed_keys
 
 # MLflow reads some of these as it is imported.
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_DISABLE_AGENT_HINT="1")
@@ -32,11 +33,12 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy import URL, make_url
 
 _PAGE = 1000
+_SCHEME = re.compile(r"^[a-zA-Z][\w+.-]*:/+")
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
 
 
 class Store:
-    """One suite's experiment, in the store that MLFLOW_TRACKING_URI names or else in ./mlflow.db."""
+    """One suite's experiment, or the one that MLflow's variables name. The store is ./mlflow.db by default."""
 
     def __init__(self, suite: str) -> None:
         uri, database = location()
@@ -60,12 +62,12 @@ class Store:
 
     def _open_experiment(self, suite: str, artifacts: str | None) -> str:
         # A deleted experiment keeps its name and takes no runs; restoring it would bring back what the user deleted.
-        name = suite
+        name = wanted = chosen_experiment(self.client) or suite
         for number in itertools.count(2):
             found = self.client.get_experiment_by_name(name)
             if found is None or found.lifecycle_stage == "active":
                 break
-            name = f"{suite} ({number})"
+            name = f"{wanted} ({number})"
         if found is not None:
             return found.experiment_id
         try:
@@ -86,8 +88,14 @@ class Store:
         self.client.log_batch(run, tags=[RunTag(*each) for each in tags.items()], synchronous=True)
 
     def log(self, run: str, params: Mapping[str, Any], metrics: list[Metric]) -> None:
-        texts = [Param(_key(key), str(value)) for key, value in flatten(params).items()]
+        texts = [Param(key, str(value)) for key, value in with_allowed_keys(flatten(params)).items()]
         self.client.log_batch(run, metrics, texts, synchronous=True)
+
+
+def chosen_experiment(client: Any) -> str | None:
+    """Its name. MLflow's own client leaves these variables to its caller."""
+    name, number = (os.environ.get(f"MLFLOW_EXPERIMENT_{each}") for each in ("NAME", "ID"))
+    return name or (client.get_experiment(number).name if number else None)
 
 
 @contextmanager
@@ -116,7 +124,7 @@ def _sqlite_uri(database: Path) -> str:
 def public(text: str) -> str:
     """`text` without the tracking URI's secrets, wherever they stand, and without any URL's user and password."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
-    login, query = uri.partition("://")[2].rpartition("@")[0], uri.rpartition("@")[2].partition("?")[2]
+    login, query = _SCHEME.sub("", uri).rpartition("@")[0], uri.rpartition("@")[2].partition("?")[2]
     text = text.replace(f"{login}@", "") if login else text
     text = text.replace(f"?{query}", "") if query else text
     # A library that can't parse a password quotes it in pieces.
@@ -126,27 +134,11 @@ def public(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys joined by dots, and nulls left out."""
-    flat = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        elif value is not None:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def _key(name: str) -> str:
-    """`name` in the characters that MLflow allows."""
-    return re.sub(r"[^\w .:/-]|(?<!\w)/|/(?!\w)|^\.", "_", name)[:250]
-
-
 def as_metrics(values: Mapping[str, float], step: int, timestamp: int) -> list[Metric]:
     # MLflow would store an infinity as the finite 1.8e308.
     return [
-        Metric(_key(key), float(value) if math.isfinite(value) else math.nan, timestamp, int(step))
-        for key, value in values.items()
+        Metric(key, float(value) if math.isfinite(value) else math.nan, timestamp, int(step))
+        for key, value in with_allowed_keys(values).items()
     ]
 
 
@@ -172,6 +164,10 @@ def paged(search: Callable[..., Any]) -> Iterator[Any]:
 def location() -> tuple[str, Path | None]:
     """The store's address, and its file if it is SQLite."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+    if not _SCHEME.match(uri) and re.match(
+        r"[^/]*@|[^/]+:\d+(/|\?|$)|[^/]*:.*@", uri
+    ):  # MLflow would take it for a folder
+        raise ValueError("the address has no scheme; put http:// or https:// before it")
     if not uri.startswith("sqlite:"):
         return uri, None
     database = Path(make_url(uri).database or "").resolve()
