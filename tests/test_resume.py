@@ -83,6 +83,15 @@ def test_a_run_that_has_changed_is_not_resumed(tmp_path, monkeypatch, change):
     assert len(read_so_far(tmp_path / "run").results) == 1
 
 
+def test_a_refusal_gives_both_values_and_the_fix(tmp_path, monkeypatch):
+    suite = write_suite(tmp_path, MODELS, repeats=1)
+    monkeypatch.setattr("harness.execution.worker.device_name", lambda _: "A100")
+    stopped(suite, tmp_path / "run", monkeypatch)
+    monkeypatch.setattr("harness.execution.worker.device_name", lambda _: "H100")
+    with pytest.raises(InputError, match=r'device, from "A100" to "H100".*run it on a machine with "A100"'):
+        measure(suite, tmp_path / "run", resume=True)
+
+
 def test_cells_that_budgets_chose_are_kept_and_not_chosen_again(tmp_path, monkeypatch):
     curve = scripted("Curve") | {"config": {"per_call": 0.01}}
     suite = write_suite(tmp_path, {"a": curve}, repeats=1, budgets={"nfe": [3, 5], "samples": 4})
