@@ -55,7 +55,7 @@ def import_release(
         if pointer:
             name, _, keys = pointer.partition(":")
             tensors[ours] = _unigram(folder / name, read(folder / name), keys, len(wanted[ours]))
-    return replace(empty, tensors=tensors)
+    return replace(empty, tensors=tensors, task=release.task_terms)
 
 
 def _tokenizer(move: Transfer, config: TokenizerConfig) -> dict[str, Tensor]:

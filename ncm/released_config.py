@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from harness.errors import InputError
 from harness.files import read_text
 from harness.store.foreign import ForeignOptions
+from harness.yaml_reader import parse_yaml
 
 CONFIG = "config.yaml"
 
@@ -182,6 +181,7 @@ class Decoding(ForeignOptions):
 
 
 class Release(ForeignOptions):
+    task: Any = None
     checkpoints: Files = Files()
     model: GeneratorOptions
     tokenizer: TokenizerOptions
@@ -192,6 +192,11 @@ class Release(ForeignOptions):
         if not (self.generation.level0_unigram or self.model.query_level0 or self.model.predict_level0):
             raise ValueError("level 0 needs model.query_level0, model.predict_level0 or generation.level0_unigram")
         return self
+
+    @property
+    def task_terms(self) -> dict[str, Any]:
+        """The release translates in one direction alone."""
+        return {"source": "de", "target": "en"} if self.task == "wmt14" else {}
 
     @property
     def level0(self) -> str:
@@ -256,8 +261,5 @@ def read_release(folder: Path) -> Release:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        data = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}); fetch it again") from None
+    data = parse_yaml(read_text(path), str(path))
     return data if isinstance(data, dict) else {}

@@ -73,6 +73,20 @@ def fake_hub(tmp_path, monkeypatch):
     return fake
 
 
+@pytest.mark.parametrize(("version", "words"), [(2, "badcfe"), (1, "abcdefg"), (1, "abc")])
+def test_another_models_text_tokenizer_is_refused(tmp_path, version, words):
+    written, path = write_model(tmp_path / "m"), tmp_path / "m/tokenizer.json"
+    written.tensors["picker.unigram"].fill_(1 / 6)
+    write_checkpoint(tmp_path / "m", written)
+    if version == 1:
+        edit(tmp_path / "m/config.json", format_version=1, tokenizer_sha256=None)
+    path.write_bytes(json.dumps(json.loads(path.read_text()), indent=2).replace("\n", "\r\n").encode())
+    assert open_checkpoint("m", None, None).codec().decode([[2]]) == ["c"]
+    Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "a")).save(str(path))
+    with pytest.raises(InputError, match="not the text tokenizer that this model was trained with"):
+        open_checkpoint("m", None, None)
+
+
 def test_our_format_comes_back_whole(tmp_path):
     written, read = write_model(tmp_path / "m"), open_checkpoint("m", None, None)
     assert (read.method, read.config, read.layout) == ("ncm", NCM_CONFIG, written.layout)
@@ -100,7 +114,7 @@ def flip_last_byte(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit(folder / "config.json", format_version=2), "format 2"),
+        (lambda folder: edit(folder / "config.json", format_version=3), "format 3"),
         (lambda folder: edit(folder / "config.json", method="own.py:Method"), "plug-in own.py:Method"),
         (lambda folder: edit(folder / "config.json", config=NCM_CONFIG | {"depth": 2}), "blocks.1"),
         (lambda folder: (folder / "config.json").write_text('{"format": "ncm'), "config.json: truncated"),

@@ -1,13 +1,16 @@
-"""A model at rest, and our own folder format for it: `config.json`, `model.safetensors`, `tokenizer.json`."""
+"""A model at rest, and our own folder format for it."""
 
 import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from tokenizers import Tokenizer
@@ -24,8 +27,9 @@ from harness.store.hub import read_tokenizer
 from harness.text import Codec, Layout
 
 FORMAT = "ncm-bench checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
+INPUTS = "inputs.safetensors"  # hashes of the inputs that it was trained on
 PROGRESS = "progress.safetensors"  # stands in their place while the model trains
 
 
@@ -39,6 +43,8 @@ class Checkpoint:
     settings: dict[str, Any] = field(default_factory=dict)  # the model's own defaults
     training: dict[str, Any] | None = None
     source: str = ""
+    task: dict[str, Any] = field(default_factory=dict)  # the terms of the task that it was made for
+    load_inputs: Callable[[], np.ndarray] | None = None  # see `harness.train.seen`; None where they are not recorded
 
     @property
     def method_type(self) -> type[Method]:
@@ -47,7 +53,7 @@ class Checkpoint:
     def build(self, seed: int = 0) -> Method:
         """The model in float32, ready to evaluate."""
         config = self.method_type.config_type.parse(self.config, f"{self.source}: config")
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), registry.faults_reported(f"{self.source}: it cannot be built"):
             torch.default_generator.manual_seed(seed)
             model = self.method_type(config, self.layout)
         if self.tensors is not None:
@@ -78,6 +84,10 @@ class _Manifest(Schema):
     layout: Layout
     training: dict[str, Any] | None
     weights_sha256: str
+    # Format 1 has none of these.
+    task: dict[str, Any] = Field(default_factory=dict)
+    tokenizer_sha256: str | None = None
+    inputs_sha256: str | None = None
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:
@@ -86,6 +96,11 @@ def _digest(tensors: dict[str, Tensor]) -> str:
         digest.update(name.encode())
         digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _json_digest(data: dict[str, Any]) -> str:
+    """The same however the file is indented, and whatever its line ends."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
@@ -99,7 +114,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except FileNotFoundError:
-        raise InputError(f"{path}: the weights file is missing; copy or train the model again") from None
+        raise InputError(f"{path}: the file is missing; copy the whole folder, or train the model again") from None
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path}: truncated or damaged ({error}); copy or train the model again") from None
 
@@ -122,6 +137,10 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """The config goes last, so a folder that has one is whole."""
     assert checkpoint.tensors is not None
     write_bytes(folder / WEIGHTS, tensor_bytes(checkpoint.tensors))
+    tokenizer = checkpoint.load_tokenizer().to_str()
+    inputs = checkpoint.load_inputs and {"hashes": torch.tensor(checkpoint.load_inputs())}
+    if inputs:
+        write_bytes(folder / INPUTS, tensor_bytes(inputs))
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -130,15 +149,18 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "layout": asdict(checkpoint.layout),
         "training": checkpoint.training,
         "weights_sha256": checkpoint.digest(),
+        "task": checkpoint.task,
+        "tokenizer_sha256": _json_digest(json.loads(tokenizer)),
+        "inputs_sha256": inputs and _digest(inputs),
     }
-    for name, text in (TOKENIZER, checkpoint.load_tokenizer().to_str()), (CONFIG, json.dumps(manifest, indent=1)):
+    for name, text in (TOKENIZER, tokenizer), (CONFIG, json.dumps(manifest, indent=1)):
         write_bytes(folder / name, f"{text}\n".encode())
 
 
 def read_checkpoint(folder: Path, method: str | None = None) -> Checkpoint:
     """A checkpoint may name its method by short name only: a path to code must come from the user, as `method`."""
     data = read_json(folder / CONFIG)
-    if data.get("format_version") != FORMAT_VERSION:
+    if data.get("format_version") not in range(1, FORMAT_VERSION + 1):
         version = data.get("format_version")
         raise InputError(f"{folder}: checkpoint format {version} is not one that this release reads; upgrade ncm-bench")
     manifest = _Manifest.parse(data, str(folder / CONFIG))
@@ -149,15 +171,39 @@ def read_checkpoint(folder: Path, method: str | None = None) -> Checkpoint:
         method = manifest.method
     elif registry.resolve("method", method) is not registry.resolve("method", manifest.method):
         raise InputError(f"{folder} holds weights for the method {manifest.method}, not {method}")
-    tensors, _ = read_tensors(folder / WEIGHTS)
-    if _digest(tensors) != manifest.weights_sha256:
-        raise InputError(f"{folder / WEIGHTS}: damaged, or not the weights that {CONFIG} describes; copy it again")
+    tensors, inputs_digest = _read_described(folder / WEIGHTS, manifest.weights_sha256), manifest.inputs_sha256
     return Checkpoint(
         method,
         manifest.config,
         manifest.layout,
         tensors,
-        lambda: read_tokenizer(folder / TOKENIZER),
+        _read_own_tokenizer(folder / TOKENIZER, manifest, tensors),
         training=manifest.training,
         source=str(folder),
+        task=manifest.task,
+        load_inputs=partial(_read_inputs, folder / INPUTS, inputs_digest) if inputs_digest else None,
     )
+
+
+def _read_described(path: Path, digest: str) -> dict[str, Tensor]:
+    tensors, _ = read_tensors(path)
+    if _digest(tensors) != digest:
+        raise InputError(f"{path}: damaged, or not the file that {CONFIG} describes; copy it again")
+    return tensors
+
+
+def _read_inputs(path: Path, digest: str) -> np.ndarray:
+    return _read_described(path, digest)["hashes"].numpy()
+
+
+def _read_own_tokenizer(path: Path, manifest: _Manifest, tensors: dict[str, Tensor]) -> Callable[[], Tokenizer]:
+    """Format 1 has no hash of it. There, it must at least fit the vocabulary and have every token of the training."""
+    tokenizer = read_tokenizer(path)
+    if manifest.tokenizer_sha256:
+        fits = _json_digest(read_json(path)) == manifest.tokenizer_sha256
+    else:
+        size = tokenizer.get_vocab_size()
+        fits = size <= manifest.layout.vocab_size and not tensors.get("picker.unigram", torch.zeros(0))[size:].any()
+    if not fits:
+        raise InputError(f"{path}: not the text tokenizer that this model was trained with; copy the model's own here")
+    return lambda: tokenizer

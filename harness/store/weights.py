@@ -1,5 +1,6 @@
 """From the name of a model to its checkpoint: a folder or a hub repository, in our format or another project's."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from pathlib import Path
 from harness import registry
 from harness.errors import InputError
 from harness.store import hub
-from harness.store.checkpoint import PROGRESS, TOKENIZER, WEIGHTS, Checkpoint, holds_checkpoint, read_checkpoint
+from harness.store.checkpoint import INPUTS, PROGRESS, TOKENIZER, WEIGHTS, Checkpoint, holds_checkpoint, read_checkpoint
 from harness.suite import HubFolder
 from harness.text import Codec
 
@@ -36,7 +37,7 @@ def on_hub(source: str | HubFolder) -> HubFolder | None:
 
 def local_folder(path: str | Path) -> Path:
     """The folder at `path`, unless it plainly holds no finished model."""
-    folder = Path(path).expanduser()
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
     if folder.is_file():
         raise InputError(f"{folder} is a file; give the folder that holds the model's config and weights")
     if not folder.is_dir():
@@ -69,7 +70,7 @@ def _open_on_hub(source: HubFolder, method: str | None, task_codec: Callable[[],
     folder, commit = snapshot / subfolder, snapshot.name
     name = f"{posixpath.join(source.hub, subfolder).rstrip('/')}@{commit}"
     if holds_checkpoint(folder):
-        fetch([WEIGHTS, TOKENIZER], commit)
+        fetch([WEIGHTS, TOKENIZER, INPUTS], commit)
         return replace(read_checkpoint(folder, method), source=name)
     importer = _importer(folder, method, name)
     wanted = registry.resolve("method", importer).files_to_import(folder)
