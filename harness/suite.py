@@ -19,6 +19,7 @@ from harness import registry
 from harness.errors import InputError
 from harness.questions import Ablations, Budgets, Claims
 from harness.schema import Schema, one_or_many, unknown
+from harness.statements import Key, Statements, leaves, states
 from harness.task import Task
 
 RANDOM = "random"
@@ -119,6 +120,8 @@ class Suite(Schema):
     claims: Claims | None = None
     ablations: Ablations = Field(default_factory=dict)
 
+    _stated: tuple[frozenset[Key], ...] = ()  # by each file, from the base on, and last by the command line
+
     @model_validator(mode="after")
     def _ablations_name_models(self) -> Self:
         for title, variants in self.ablations.items():
@@ -145,6 +148,30 @@ class Suite(Schema):
 
     def config_of(self, model: str) -> dict[str, Any]:
         return {**self.network, **self.models[model].config}
+
+    def stated_in(self, files: list[frozenset[Key]], command_line: frozenset[Key]) -> Self:
+        suite = self.model_copy()
+        suite._stated = (*files, command_line)
+        return suite
+
+    def statements_around_weights(self, model: str) -> Statements | None:
+        """None unless the suite names the model's weights."""
+        if not self.models[model].weights:
+            return None
+        *files, command_line = self._stated or (frozenset(leaves(self.model_dump(exclude_unset=True))), frozenset())
+        key = "models", model, "weights"
+        if states(command_line, key):
+            return Statements(frozenset(), command_line, overridden=False)
+        place = max((number for number, keys in enumerate(files) if states(keys, key)), default=len(files) - 1)
+        after = command_line.union(*files[place + 1 :])
+        bearing = [
+            ("task",),
+            ("network",),
+            ("train",),
+            ("seed",),
+            *(("models", model, each) for each in ("method", "config")),
+        ]
+        return Statements(files[place], after, overridden=any(states(after, each) for each in bearing))
 
     def default_weights_folder(self) -> Path:
         return Path("checkpoints", self.name)

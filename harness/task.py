@@ -1,8 +1,8 @@
 """The contract that a task fulfils: its data, its text tokenizer and its scores."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,15 @@ class TrainingSet:
     targets: np.ndarray  # [rows, length]
     truncated: int  # prompts and targets that were cut to fit
     digest: str  # changes whenever the rows do
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The keys of a task that bear on a trained model, which its checkpoint records. None is a value not known."""
+
+    form: dict[str, Any]  # what a model reads and writes; any weights must match
+    preparation: dict[str, Any] = field(default_factory=dict)  # what only training uses; it counts as the recipe does
+    data: dict[str, Any] = field(default_factory=dict)  # which examples; a model may be tested on others
 
 
 class Task(Schema, ABC):
@@ -73,6 +82,24 @@ class Task(Schema, ABC):
         """A training batch after the task's random changes, as `(prompts, targets)`."""
         return prompts, targets
 
+    def canonical_prompts(self, prompts: np.ndarray) -> np.ndarray:
+        """Token rows in one form for all those that `augment` can turn into each other."""
+        return prompts
+
+    def never_trains_on(self, examples: list[Example]) -> bool:
+        """Whether no training set of this kind of task can have one of these inputs."""
+        return False
+
+    def as_trained(self, terms: dict[str, Any]) -> list["Task"]:
+        """Tasks that may give, with no download, the training set of a checkpoint that records these `terms`."""
+        return []
+
+    def terms(self) -> Terms:
+        layout = self.codec().layout
+        numbers = {key: value for key, value in self if isinstance(value, int | float)}
+        form = {"prompt_length": layout.prompt_length, "length": layout.length}
+        return Terms(form, data={key: value for key, value in numbers.items() if key not in form})
+
     def downloads(self, split: Split, scored: bool) -> list[str]:
         """What a run on `split` would fetch, in words. Nothing is fetched to answer."""
         return []
@@ -83,6 +110,10 @@ class Task(Schema, ABC):
     @abstractmethod
     def score(self, examples: list[Example], outputs: list[str], ids: list[list[int]]) -> dict[str, Score]:
         """Quality by column name. `ids` are the model's own tokens for each output."""
+
+    def real_text(self, split: Split, count: int) -> list[str]:
+        """The held-out text that `real_text_scores` scores. A task reads it once, so a later edit changes nothing."""
+        return []
 
     def real_text_scores(self, split: Split, count: int) -> dict[str, Score]:
         """What held-out human text scores, where that is needed to read the scores of outputs."""

@@ -4,7 +4,7 @@ import pytest
 
 from harness.errors import InputError
 from harness.execution.plan import make_plan
-from harness.suite_file import load_suite
+from harness.suite_file import load_suite, parse_assignment
 
 
 def test_a_suite_takes_what_it_does_not_say_from_the_one_it_extends(tmp_path):
@@ -33,7 +33,7 @@ def test_a_suite_that_extends_itself_is_refused(tmp_path):
 def test_an_override_of_the_task_or_a_network_is_a_departure_from_the_claims():
     overrides = {"task.judge": "gpt2", "task.data": ".", "samples": 8, "models.ar.config.depth": 2}
     departures = load_suite("paper-lm1b", overrides.items()).claims.departures
-    assert departures == ["--set task.judge", "--set models.ar.config.depth"]
+    assert departures == ["--set task.judge", "--set task.data", "--set models.ar.config.depth"]
 
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -79,3 +79,40 @@ def test_every_path_of_a_task_starts_from_the_suites_folder(tmp_path):
     found = load_suite(str(tmp_path / "s.yaml")).task
     assert [found["kind"], found["release"]] == [f"{tmp_path}/mine.py:Task", f"{tmp_path}/here"]
     assert [found["judge"], found["tokenizer"]["hub"]] == ["owner/name", f"{tmp_path}/words"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *{"0123": 123, "0o17": 15, "1_000_000": 10**6, "1e6": 1e6, "1e-1": 0.1, "true": True}.items(),
+        *((text, text) for text in ("no", "on", "12:30", "2026-02-30", "2026-02-03", "=")),
+        ("[&a {x: 1, y: 2}, &b {<<: *a, x: 3}, {<<: *b, x: 4}]", [{"x": x, "y": 2} for x in (1, 3, 4)]),
+    ],
+)
+def test_values_are_those_of_yaml_1_2(text, value):
+    assert parse_assignment(f"key={text}") == ("key", value)
+
+
+@pytest.mark.parametrize(
+    "text", ["{a: 1, a: 2}", "{<<: {b: 1}, a: 1, a: 2}", "!!int x", "!!bool x", '"\\ud800"', "!!python/name:len ''"]
+)
+def test_what_is_no_plain_value_is_refused(text):
+    with pytest.raises(InputError, match="not valid YAML"):
+        parse_assignment(f"key={text}")
+
+
+def test_the_home_of_no_user_is_a_missing_folder(tmp_path):
+    (tmp_path / "s.yaml").write_text("extends: demo\nonly: ar\nmodels: {ar: {weights: ~nobody-here/w}}")
+    for overrides in [], [("models.ar.weights", "~nobody-here/w")]:
+        with pytest.raises(InputError, match="~nobody-here/w: no such folder"):
+            make_plan(load_suite(str(tmp_path / "s.yaml"), overrides))
+
+
+def test_a_mistyped_model_is_refused_even_if_it_is_not_chosen(tmp_path):
+    typo = ("models.mdml.settings.steps", 16)
+    (tmp_path / "s.yaml").write_text("extends: demo\nonly: mdlm\nmodels: {mdml: {settings: {steps: 16}}}")
+    for arguments in ("demo", [typo], "mdlm"), ("demo", [typo, ("only", "mdlm")]), (str(tmp_path / "s.yaml"),):
+        with pytest.raises(InputError, match="unknown model 'mdml': did you mean 'mdlm'"):
+            load_suite(*arguments)
+    added = load_suite("demo", [("models.fmlm.weights", "random"), ("models.duo.settings.steps", 2)], "fmlm")
+    assert list(added.models) == ["fmlm"]

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from harness.store.checkpoint import CONFIG, PROGRESS, WEIGHTS, read_checkpoint,
 from harness.suite import Suite
 from harness.train import loop
 from harness.train.batches import Batches
-from harness.train.job import train_suite
+from harness.train.job import _Job, train_suite
 from harness.train.muon import Muon
 from harness.train.optimizers import Optimizers
 
@@ -133,8 +134,26 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, unbroken, 
 
 def test_a_finished_model_is_kept_and_another_recipe_never_replaces_it(data, unbroken):
     assert train(make_suite(data), unbroken[0]) == []
-    with pytest.raises(InputError, match="another config, recipe or data"):
+    assert train(make_suite(data, ["ar"], stages={"tokenizer": {"batch_size": 1}}), unbroken[0]) == []
+    with pytest.raises(InputError, match=r"another config, recipe or data .*rate is 0.02, but the weights have 0.01"):
         train(make_suite(data, learning_rate=0.02), unbroken[0])
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_model_that_another_command_finishes_meanwhile_is_kept(data, unbroken, tmp_path, monkeypatch, same):
+    run = _Job.run
+
+    def overtaken(*arguments):
+        shutil.copytree(unbroken[0] / "ar", tmp_path / "ar")
+        run(*arguments)
+
+    monkeypatch.setattr(_Job, "run", overtaken)
+    if same:
+        assert train(make_suite(data, ["ar"]), tmp_path) == []
+    else:
+        with pytest.raises(InputError, match="positions is 32, but the weights have 384"):
+            train(make_suite(data, ["ar"], positions=32), tmp_path)
+    assert (tmp_path / "ar" / CONFIG).read_bytes() == (unbroken[0] / "ar" / CONFIG).read_bytes()
 
 
 def test_unconditional_ncm_stores_its_level0_and_token_unigrams(data, tmp_path):

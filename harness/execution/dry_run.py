@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from harness.execution.plan import describe_cell, make_plan, weights_of
+from harness.execution.choice import weights_of
+from harness.execution.plan import describe_cell, make_plan
 from harness.store.weights import on_hub
 from harness.suite import RANDOM, Suite
 

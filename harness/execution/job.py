@@ -14,12 +14,12 @@ from harness.execution.budgets import spend_budgets
 from harness.execution.heats import Heat, heats_of, shares_of
 from harness.execution.measured import Measured
 from harness.execution.plan import Plan
+from harness.execution.precision import with_precision
 from harness.execution.provenance import describe_cells, describe_run
 from harness.execution.record import entries_of, finish, inputs_of, real_text_scores
 from harness.execution.references import references
 from harness.execution.resume import cells_to_keep, check_same, with_kept_cells
 from harness.execution.schedule import Finished, Schedule
-from harness.execution.shipping import code_for
 from harness.execution.station import Place, Station
 from harness.execution.trajectories import trajectories
 from harness.execution.worker import WORKER_TERMS, Worker
@@ -35,14 +35,13 @@ _NO_GPU_SEEN = "Ray gave each worker a GPU, but torch sees none there, so this r
 
 def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: bool = False, resume: bool = False) -> Run:
     """With `resume`, the cells that `out` has are kept."""
-    code, journal = code_for(plan.suite, [each.checkpoint.method for each in plan.entrants.values()]), Journal(out)
-    info: dict[str, Any] = describe_run(plan) | {"code_hash": code.digest}
+    journal, info = Journal(out), describe_run(plan)
     if resume and (out / INFO_FILE).exists() and not is_unfinished(out):
         run = read_run(out)
         check_same(run.info, info, out)
         journal.remove()
         return run
-    setups = place.setups(plan.suite)
+    setups = with_precision(place.setups(plan.suite), plan)
     if plan.suite.budgets and plan.suite.budgets.joules and setups[0].device != "cuda":
         raise InputError(f"suite {plan.suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
     if not (plan.suite.budgets or plan.suite.workers):  # devices that would only stand by are left to others
@@ -51,7 +50,7 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
         if begun := journal.begun():
             check_same(begun[0], info, out)
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        with place.stations(Worker, setups, plan.suite, code) as stations:
+        with place.stations(Worker, setups, plan.suite, plan.code) as stations:
             info |= {"started": started, "executor": place.executor, "hardware": _hardware(stations)}
             notes = [_NO_GPU_SEEN] * (setups[0].device == "cuda" and not info["hardware"][0]["uuid"])
             if begun:

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from harness import registry
 from harness.errors import InputError
+from harness.execution.choice import open_weights, weights_of
 from harness.execution.pipeline import Request
+from harness.execution.shipping import Code, held_code
 from harness.execution.station import Shared
 from harness.method import Settings
 from harness.questions import Budgets
 from harness.store.checkpoint import Checkpoint
-from harness.store.weights import open_checkpoint
-from harness.suite import MOST_CELLS, RANDOM, HubFolder, Suite
+from harness.suite import MOST_CELLS, RANDOM, Suite
 from harness.task import Example, Task
 from harness.text import Codec
+from harness.train.seen import seen_by, too_many
 
 MOST_OUTPUTS = 10_000_000  # of all cells together
 
@@ -92,16 +95,20 @@ class Plan:
     workloads: dict[str, Workload]  # by model: the task and examples above, unless it has its own
     trials: list[Trial]  # one for each cell
     cells: list[Cell]
+    code: Code
+    seen: dict[str, np.ndarray]  # for each model whose training inputs are on record, a flag for each example
 
 
 def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None = None) -> Plan:
     """`weights` replaces the weights that the suite names."""
+    registry.forget_edited_files()
     task = suite.make_task()
     if input_file is not None:
         claims = suite.claims and suite.claims.model_copy(update={"departures": [*suite.claims.departures, "--input"]})
         task, suite = task.with_input(input_file), suite.model_copy(update={"split": "test", "claims": claims})
     tasks = {name: suite.make_task(name) if model.task else task for name, model in suite.models.items()}
     entrants = {name: open_entrant(suite, tasks[name], name, weights) for name in suite.models}
+    code = held_code(suite, [each.checkpoint.method for each in entrants.values()])
     grids = {name: _settings_grid(suite, tasks[name], name, entrant) for name, entrant in entrants.items()}
     batch_sizes = list(dict.fromkeys(suite.batch_sizes))
     if (count := len(batch_sizes) * sum(map(len, grids.values()))) > MOST_CELLS:
@@ -112,11 +119,29 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
     workloads = {name: shared if own is task else _workload(suite, own) for name, own in tasks.items()}
     if any(entrant.trained for entrant in entrants.values()):
         task.check_scoring()
+        task.real_text(suite.split, len(shared.examples))
     trials = [Trial(name, settings, size) for size in batch_sizes for name, grid in grids.items() for settings in grid]
-    plan = with_cells(Plan(suite, task, shared.examples, entrants, workloads, [], []), trials)
+    seen = _seen(entrants, task, shared.examples)
+    plan = with_cells(Plan(suite, task, shared.examples, entrants, workloads, [], [], code, seen), trials)
     if suite.budgets:
-        on_validation(plan, suite.budgets)
+        _check_validation(plan, on_validation(plan, suite.budgets).examples)
     return plan
+
+
+def _seen(entrants: dict[str, Entrant], task: Task, examples: list[Example]) -> dict[str, np.ndarray]:
+    return seen_by({name: each.checkpoint for name, each in entrants.items()}, task, examples)
+
+
+def _check_validation(plan: Plan, examples: list[Example]) -> None:
+    """Settings that are chosen on a model's training rows would not be its best, and its cells would still be `ok`."""
+    if any(entrant.trained for entrant in plan.entrants.values()):
+        plan.task.real_text("validation", len(examples))
+    for name, seen in _seen(plan.entrants, plan.task, examples).items():
+        if too_many(seen) and not (name in plan.seen and too_many(plan.seen[name])):
+            raise InputError(
+                f"suite {plan.suite.name}: {name} was trained on {seen.sum():,} of the {len(seen):,} validation inputs "
+                "that budgets choose settings on; give the data as it was in training, or --set budgets=null"
+            )
 
 
 def with_cells(plan: Plan, trials: list[Trial]) -> Plan:
@@ -144,28 +169,18 @@ def on_validation(plan: Plan, budgets: Budgets) -> Plan:
     update = {"split": "validation", "samples": samples, "repeats": repeats, "seeds": 1, "ceiling": False}
     suite = plan.suite.model_copy(update=update)
     workload = _workload(suite, plan.task)
-    return Plan(suite, plan.task, workload.examples, plan.entrants, dict.fromkeys(plan.entrants, workload), [], [])
-
-
-def weights_of(suite: Suite, name: str, weights: Path | None) -> str | HubFolder:
-    """`weights` is the command line's: a folder that `train` wrote, or the word for random weights."""
-    if weights:
-        return RANDOM if str(weights).lower() == RANDOM else str((weights / name).absolute())
-    return suite.models[name].weights or str((suite.default_weights_folder() / name).absolute())
+    workloads = dict.fromkeys(plan.entrants, workload)
+    return replace(plan, suite=suite, examples=workload.examples, workloads=workloads, trials=[], cells=[], seen={})
 
 
 def open_entrant(suite: Suite, task: Task, name: str, weights: Path | None = None) -> Entrant:
     where, task_codec = f"suite {suite.name}: models.{name}", cache(task.codec)
-    source = weights_of(suite, name, weights)
-    if source == RANDOM:
+    if weights_of(suite, name, weights) == RANDOM:
         checkpoint = untrained(suite, name, task_codec())
     elif suite.models[name].task:
         raise InputError(f"{where}: quality is compared on one task, so a `task` of its own needs `weights: random`")
     else:
-        checkpoint = open_checkpoint(source, suite.declared_method(name), task_codec)
-    if bool(checkpoint.layout.prompt_length) != task.conditional:
-        has = "prompts, but the model takes none" if task.conditional else "no prompts, but the model needs them"
-        raise InputError(f"{where}: the task has {has}; name weights that were trained for this task")
+        checkpoint = open_weights(suite, task, name, weights, task_codec)
     return Entrant(checkpoint, checkpoint.codec(), checkpoint.count_parameters())
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from harness import registry
 from harness.errors import InputError
+from harness.execution.choice import weights_of
 from harness.execution.pipeline import Outputs, Pipeline, Request
 from harness.execution.plan import open_entrant, resolve_settings
 from harness.method import UNDECIDED, Settings
 from harness.nn.device import default_device
 from harness.store.checkpoint import Checkpoint
 from harness.store.weights import open_checkpoint
-from harness.suite import HubFolder
+from harness.suite import RANDOM, HubFolder
 from harness.suite_file import load_suite
 from harness.task import Task
 from harness.text import Codec
@@ -28,8 +29,12 @@ class Subject:
 
 
 def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], weights: Path | None) -> Subject:
-    """With the last settings that the suite lists for the model."""
+    """With the last settings that the suite lists for the model. `weights` may have been trained under any recipe."""
     suite = load_suite(suite_name, overrides, model)
+    if weights and (source := weights_of(suite, model, weights)) != RANDOM:
+        entry = suite.models[model].model_copy(update={"weights": source})
+        suite = suite.model_copy(update={"models": {model: entry}}).stated_in([frozenset()], frozenset())
+        weights = None
     task = suite.make_task(model)
     settings = {
         key: each[-1] if isinstance(each, list) else each for key, each in suite.models[model].settings[-1].items()
@@ -74,7 +79,8 @@ def preview(
             yield "Input, cut to fit" if outputs.truncated else "Input", show(text)
         for number, step in enumerate(steps, 1):
             yield f"Step {number}", show(step)
-        yield "Output" if checkpoint.tensors else "Output of random weights", show(outputs.texts[0])
+        heading = "Output, cut at the length" if tracer.pipeline.codec.count_cut(outputs.ids) else "Output"
+        yield heading if checkpoint.tensors else "Output of random weights", show(outputs.texts[0])
 
 
 class Tracer:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import platform
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -12,7 +14,10 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
+from harness.execution.choice import trained_folder
+from harness.execution.fit import task_differences
 from harness.execution.plan import Entrant, Plan
+from harness.execution.shipping import Code
 from harness.gate.checkout import git
 from harness.measure import reference
 from harness.store.columns import EQUAL_WITHIN, TRICKS, tricks_of
@@ -23,7 +28,10 @@ _ROOT = Path(__file__).parents[2]
 
 def describe_run(plan: Plan) -> dict[str, Any]:
     suite, task = plan.suite, plan.task
-    data = json.dumps([[example.input, example.reference] for example in plan.examples])
+    real_text = (
+        task.real_text(suite.split, len(plan.examples)) if any(each.trained for each in plan.entrants.values()) else []
+    )
+    data = json.dumps([*([example.input, example.reference] for example in plan.examples), *real_text])
     resolved = suite.model_dump(mode="json") | {"task": {"kind": suite.task["kind"], **task.model_dump(mode="json")}}
     return {
         "name": suite.name,
@@ -35,7 +43,8 @@ def describe_run(plan: Plan) -> dict[str, Any]:
             "split": suite.split,
             "data_hash": hashlib.sha256(data.encode()).hexdigest(),
         },
-        **_commit(),
+        **_commit(plan.code),
+        "code_hash": plan.code.digest,
         "versions": versions(),
         "reference_version": reference.VERSION,
         "models": {name: _describe_model(entrant) for name, entrant in plan.entrants.items()},
@@ -56,14 +65,25 @@ def versions() -> dict[str, str]:
     return found | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
 
 
-def _commit() -> dict[str, Any]:
+def _commit(code: Code) -> dict[str, Any]:
     """Of the repository that the run starts in, which holds a team's own samplers; else of the harness's checkout."""
     for folder in [Path(), _ROOT] if (_ROOT / ".git").exists() else [Path()]:
         with suppress(InputError):
             commit, committed = git(folder, "log", "-1", "--no-show-signature", "--format=%H %cI").decode().split()
             changes = git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-            return {"commit": commit, "committed": committed, "dirty": bool(changes)}
-    return {"commit": None, "committed": None, "dirty": None}
+            dirty = bool(changes) or _has_untracked(folder, code)
+            shallow = git(folder, "rev-parse", "--is-shallow-repository").strip() == b"true"
+            ancestors = None if shallow else int(git(folder, "rev-list", "--count", "HEAD", "--"))
+            return {"commit": commit, "committed": committed, "ancestors": ancestors, "dirty": dirty}
+    return dict.fromkeys(["commit", "committed", "ancestors", "dirty"])
+
+
+def _has_untracked(folder: Path, code: Code) -> bool:
+    """Whether the run loads a file of that repository that no commit holds. Installed packages are not its own."""
+    root = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).rstrip("\n")).resolve()
+    paths = (path.resolve() for path in code.paths.values())
+    inside = [str(path) for path in paths if path.is_relative_to(root) and "site-packages" not in path.parts]
+    return bool(inside and git(root, "--literal-pathspecs", "ls-files", "--others", "--", *inside))
 
 
 def _describe_model(entrant: Entrant) -> dict[str, Any]:
@@ -96,7 +116,23 @@ def notes_on(plan: Plan) -> list[str]:
             notes.append(f"{name} was trained on the task {task}, not on {plan.task.name}.")
         if differing := config_differences(plan.suite.config_of(name), checkpoint.config):
             notes.append(f"{name} runs with its checkpoint's {', '.join(differing)}, not with the suite's.")
-    return notes + list(_inequalities(plan))
+        named, trained = plan.suite.models[name].weights, trained_folder(plan.suite, name)
+        if named and checkpoint.source == str(trained) and Path(str(named)).absolute() != trained:
+            notes.append(f"{name} runs on the weights that `train` made for this suite, not on those that it names.")
+    return [*notes, *_training_data(plan), *_inequalities(plan)]
+
+
+def _training_data(plan: Plan) -> Iterator[str]:
+    """Models of which the same is to be said have one sentence."""
+    said = defaultdict(list)
+    for name in (name for name, entrant in plan.entrants.items() if entrant.trained):
+        for each in task_differences(plan.task.terms().data, plan.entrants[name].checkpoint):
+            said[f"Trained with {each.key} {each.found}, and tested with {each.asked}"].append(name)
+        if name not in plan.seen and plan.task.conditional:
+            said["Training inputs unknown, so an overlap with the test inputs is not ruled out"].append(name)
+        elif name in plan.seen and (count := plan.seen[name].sum()):
+            said[f"Trained on {count:,} of the {len(plan.examples):,} inputs"].append(name)
+    return (f"{what}: {', '.join(names)}." for what, names in said.items())
 
 
 def _inequalities(plan: Plan) -> Iterator[str]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from harness.execution.heats import Heat
 from harness.execution.measured import Measured
 from harness.execution.pipeline import Outputs
@@ -18,6 +20,7 @@ from harness.metrics.score import Score
 from harness.nn.marks import GENERATOR
 from harness.store.folder import Run
 from harness.store.journal import Entry, Inputs, assemble
+from harness.train.seen import MOST_SEEN_PERCENT, too_many
 
 
 def inputs_of(plan: Plan) -> Inputs:
@@ -45,7 +48,7 @@ def finish(plan: Plan, info: dict[str, Any], entries: Iterable[Entry], real: dic
 
 
 def real_text_scores(plan: Plan, station: Station) -> dict[str, Score]:
-    """A GPU worker has the judge loaded, and the driver would count as sharing its GPU. But it may lack the data."""
+    """A GPU worker has the judge loaded, and the driver would count as sharing its GPU."""
     if not any(entrant.trained for entrant in plan.entrants.values()):
         return {}
     arguments = plan.task.real_text_scores, plan.suite.split, len(plan.examples)
@@ -62,6 +65,10 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
         return entry
     assert measured.outputs is not None
     entry.result |= _figures(measured, entry.result["samples"])
+    if entry.result["trained"]:
+        entry.result["truncated_outputs"] = plan.entrants[cell.model].codec.count_cut(measured.outputs.ids)
+    if cell.model in plan.seen:
+        _count_seen(entry, plan.seen[cell.model][cell.inputs.start : cell.inputs.stop])
     entry.timings, entry.outputs = [each._asdict() for each in measured.timings], measured.outputs.texts
     entry.readings = measured.readings
     entry.power = list(measured.energy.trace) if measured.energy else []
@@ -71,6 +78,15 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
     elif entry.result["trained"]:
         entry.unscored_ids = measured.outputs.ids
     return entry
+
+
+def _count_seen(entry: Entry, seen: np.ndarray) -> None:
+    entry.result["seen"] = count = int(seen.sum())
+    if too_many(seen):
+        reason = (
+            f"the model was trained on {count:,} of these {len(seen):,} inputs, and the limit is {MOST_SEEN_PERCENT}%"
+        )
+        entry.result |= {"status": "invalid", "reason": "; ".join(filter(None, [entry.result["reason"], reason]))}
 
 
 def _score_here(plan: Plan, entry: Entry) -> None:

@@ -1,8 +1,6 @@
 """The `train` command: every model of a suite, on the same data and budget."""
 
 import difflib
-import hashlib
-import json
 import queue
 import threading
 from contextlib import ExitStack, suppress
@@ -16,27 +14,27 @@ import torch
 from filelock import FileLock, Timeout
 from rich.console import Console
 
+from harness import registry
 from harness.errors import InputError, StoppedError
 from harness.execution import plan
 from harness.execution.in_process import InProcess
-from harness.execution.shipping import code_for
+from harness.execution.shipping import held_code
 from harness.execution.station import Place, WorkerLostError, side_by_side
 from harness.method import Stage
 from harness.store.atomic import write_bytes
 from harness.store.checkpoint import (
-    CONFIG,
     PROGRESS,
     Checkpoint,
     read_checkpoint,
-    read_json,
-    read_tensors,
     write_checkpoint,
 )
-from harness.suite import Recipe, Suite
+from harness.suite import Suite
 from harness.task import Task, TrainingSet
 from harness.text import Codec
 from harness.train.display import Display
+from harness.train.folder import ModelFolder
 from harness.train.progress import Progress, StageRecord
+from harness.train.seen import training_inputs
 from harness.train.team import Team
 from harness.train.worker import Material, Trained, TrainingWorker
 
@@ -59,55 +57,50 @@ def train_suite(
             raise InputError(f"suite {suite.name}: a training batch of {size} does not split among {workers} workers")
     placed = suite.model_copy(update={"engine": recipe.engine, "workers": workers})
     place.setups(placed)
+    registry.forget_edited_files()
     task = suite.make_task()
     if recipe.prompt_dropout and not task.conditional:
         raise InputError(f"suite {suite.name}: train.prompt_dropout needs a task with prompts")
     codec = task.codec()
     untrained = {name: _trainable(suite, name, codec) for name in suite.models}
+    code = held_code(suite, [each.method for each in untrained.values()])
     stages = {stage.name for each in untrained.values() for stage in _stages(each)}
     for name in recipe.stages.keys() - stages:
         if near := difflib.get_close_matches(name, stages, 1, 0.8):  # any other may be of a model that is left out
             raise InputError(f"suite {suite.name}: train.stages.{name}: no model has that stage; is it {near[0]}?")
     with console.status("Preparing the training data"):
-        data = task.training_set(codec)
+        data, terms = task.training_set(codec), task.terms()
     console.print(f"{len(data.targets):,} training rows; {data.truncated:,} texts were cut to fit")
-    models = [
-        _Model(name, each, out / name, _fingerprint(each, recipe, data, suite.seed)) for name, each in untrained.items()
-    ]
-    missing = [each for each in models if not _is_finished(each.folder, each.fingerprint)]
+    models = [ModelFolder(name, each, out / name, recipe, data.digest, suite.seed) for name, each in untrained.items()]
+    missing = [each for each in models if not each.is_finished()]
     for model in (each for each in models if each not in missing):
-        console.print(f"{model.name}: already trained, in {model.folder}")
+        console.print(f"{model.name}: already trained, in {model.path}")
     if not missing:
         return
     count = workers * max(min(place.capacity(placed) // workers, len(missing)), 1)
     setups = place.setups(placed.model_copy(update={"workers": count}))
-    code = code_for(suite, [each.method for each in untrained.values()])
+    marks = {each.name: each.progress_mark for each in missing}  # a loss that fails does so before any long work
+    inputs = training_inputs(task, data) if task.conditional else None
     material = Material(task, data, _held_out_targets(task, codec, data), recipe)
     with place.stations(TrainingWorker, setups, placed, code) as stations, Display(console, suite, mlflow) as display:
-        job = _Job(material, suite.seed, models, display)
+        job = _Job(material, terms.form | terms.preparation | terms.data, inputs, marks, models, display)
         try:
             job.run(missing, [Team(stations[first : first + workers]) for first in range(0, count, workers)])
         except WorkerLostError as error:
             raise StoppedError(f"a worker was lost, as {error}") from None
 
 
-@dataclass(frozen=True, eq=False)
-class _Model:
-    name: str
-    untrained: Checkpoint
-    folder: Path
-    fingerprint: str
-
-
 @dataclass(frozen=True)
 class _Job:
     material: Material
-    seed: int
-    models: list[_Model]
+    terms: dict[str, Any]
+    inputs: np.ndarray | None
+    marks: dict[str, str]
+    models: list[ModelFolder]
     display: Display
 
-    def run(self, missing: list[_Model], teams: list[Team]) -> None:
-        waiting: queue.SimpleQueue[_Model] = queue.SimpleQueue()
+    def run(self, missing: list[ModelFolder], teams: list[Team]) -> None:
+        waiting: queue.SimpleQueue[ModelFolder] = queue.SimpleQueue()
         for model in missing:
             waiting.put(model)
 
@@ -118,8 +111,8 @@ class _Job:
 
         side_by_side([partial(drive, team) for team in teams])
 
-    def _train(self, model: _Model, team: Team) -> None:
-        folder = model.folder
+    def _train(self, model: ModelFolder, team: Team) -> None:
+        folder = model.path
         with ExitStack() as stack:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -129,12 +122,16 @@ class _Job:
             except OSError as error:
                 raise InputError(f"{folder}: {error.strerror}; choose another --out") from None
             with _BUILDING:
+                if model.is_finished():  # by another command, since this one began
+                    (folder / ".lock").unlink()
+                    self.display.console.print(f"{model.name}: already trained, in {folder}")
+                    return
                 saved = (
                     (folder / PROGRESS).read_bytes()
                     if (folder / PROGRESS).exists()
                     else self._shared_first_stage(model)
                 )
-            team.call("begin", self.material, model.untrained, model.fingerprint, saved)
+            team.call("begin", self.material, model.untrained, self.marks[model.name], saved)
             with self.display.following(model.name) as show:
                 while report := team.call("advance"):
                     if report.progress:
@@ -142,38 +139,38 @@ class _Job:
                     show(report)
             trained: Trained = team.first.call("result")
             training = self._described(model, trained, team)
-            write_checkpoint(
-                folder, replace(model.untrained, config=trained.config, tensors=trained.tensors, training=training)
-            )
+            checkpoint = replace(model.untrained, config=trained.config, tensors=trained.tensors, training=training)
+            load_inputs = None if self.inputs is None else self.inputs.view
+            write_checkpoint(folder, replace(checkpoint, task=self.terms, load_inputs=load_inputs))
             (folder / PROGRESS).unlink(missing_ok=True)
             (folder / ".lock").unlink()
         done = f"{training['positions']:,} positions in {training['seconds']:.0f} s"
         self.display.console.print(f"{model.name}: {done}, saved in {folder}")
 
-    def _shared_first_stage(self, model: _Model) -> bytes | None:
+    def _shared_first_stage(self, model: ModelFolder) -> bytes | None:
         """Progress with the stage of a finished model that has the same one. Training it again would give the same."""
         identity = _stages(model.untrained)[0].identity
         for other in self.models if identity is not None else ():
-            if (other.folder / CONFIG).exists() and _stages(other.untrained)[0].identity == identity:
-                donor, own = read_checkpoint(other.folder, other.untrained.method), model.untrained.build(self.seed)
+            if _stages(other.untrained)[0].identity == identity and other.is_finished():
+                donor, own = read_checkpoint(other.path, other.untrained.method), model.untrained.build(model.seed)
                 stage = own.stages()[0]
                 stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
                 record = StageRecord(**(donor.training or {})["stages"][stage.name])
-                return Progress(own.state_dict(), {}, {stage.name: record}).to_bytes(model.fingerprint)
+                return Progress(own.state_dict(), {}, {stage.name: record}).to_bytes(self.marks[model.name])
         return None
 
-    def _described(self, model: _Model, trained: Trained, team: Team) -> dict[str, Any]:
+    def _described(self, model: ModelFolder, trained: Trained, team: Team) -> dict[str, Any]:
         stages = {name: asdict(record) for name, record in trained.stages.items()}
         totals = ("positions", "flops", "seconds", "cpu_seconds")
         return {key: sum(each[key] for each in stages.values()) for key in totals} | {
             "stages": stages,
             "task": self.material.task.name,
             "recipe": self.material.recipe.model_dump(mode="json"),
-            "seed": self.seed,
+            "seed": model.seed,
             "device": team.first.hardware["device"],
             "workers": len(team.stations),
             "data_hash": self.material.data.digest,
-            "fingerprint": model.fingerprint,
+            "objective": model.objective,
         }
 
 
@@ -188,27 +185,6 @@ def _trainable(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     if Path(name).name != name or name.startswith("."):
         raise InputError(f"{checkpoint.source}: a model to train needs a name that can be a folder's")
     return checkpoint
-
-
-def _fingerprint(checkpoint: Checkpoint, recipe: Recipe, data: TrainingSet, seed: int) -> str:
-    parts = [checkpoint.method, checkpoint.config, recipe.model_dump(exclude={"engine"}), data.digest, seed]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _is_finished(folder: Path, fingerprint: str) -> bool:
-    """Refuses a folder that holds any other model, finished or not."""
-    finished = (folder / CONFIG).exists()
-    if finished:
-        found = (read_json(folder / CONFIG).get("training") or {}).get("fingerprint")
-    elif (folder / PROGRESS).exists():
-        found = read_tensors(folder / PROGRESS)[1].get("fingerprint")
-    else:
-        found = None if any(folder.glob("[!.]*")) else fingerprint
-    if found != fingerprint:
-        raise InputError(
-            f"{folder} holds a model with another config, recipe or data; move it, or choose another --out"
-        )
-    return finished
 
 
 def _held_out_targets(task: Task, codec: Codec, data: TrainingSet) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Tasks whose output answers an input text: translation and summarisation."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, Self
 
@@ -10,7 +11,7 @@ from harness.errors import InputError
 from harness.files import has_split_accents
 from harness.metrics.score import Score
 from harness.store.hub import load_tokenizer
-from harness.task import Example, Split
+from harness.task import Example, Split, Terms
 from harness.text import LONGEST
 from suites.tasks.release import HubRelease, Release, read_release, token_ids
 from suites.tasks.sources import Columns, Row
@@ -70,6 +71,10 @@ class Pairs(TextTask):
         """The user's own data wins over a release on the hub, as it does over `hub`."""
         release = self.release if isinstance(self.release, str) or not self.data else None
         return release if split == "test" and not self.test else None
+
+    def terms(self) -> Terms:
+        terms = super().terms()
+        return replace(terms, form={"source": self.source.lower(), "target": self.target.lower()} | terms.form)
 
     def prepare_prompt(self, text: str) -> str:
         return text.strip()

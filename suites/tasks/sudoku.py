@@ -1,14 +1,16 @@
 """The Sudoku task: 9x9 in the paper's layout, and 6x6 for small machines."""
 
 import hashlib
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from harness.errors import InputError
+from harness.files import content_hash
 from harness.metrics.score import Score
-from harness.task import Example, Split, Task, TrainingSet
+from harness.task import Example, Split, Task, Terms, TrainingSet
 from harness.text import Codec
 from harness.train.corpus import tokenized
 from suites.tasks.release import HubRelease, Release
@@ -91,6 +93,31 @@ class Sudoku(Task):
         labels[:, 1 : self.size + 1] = rng.permuted(labels[:, 1 : self.size + 1], axis=1)
         return np.take_along_axis(labels, prompts, axis=1), np.take_along_axis(labels, targets, axis=1)
 
+    def canonical_prompts(self, prompts: np.ndarray) -> np.ndarray:
+        """With the digits relabelled in the order in which they first appear."""
+        digits = np.arange(1, self.size + 1)
+        holds = prompts[:, :, None] == digits
+        first_places = np.where(holds.any(1), holds.argmax(1), prompts.shape[1])
+        labels = np.tile(np.arange(len(SYMBOLS)), (len(prompts), 1))
+        labels[:, digits] = 1 + first_places.argsort(1).argsort(1)
+        return np.take_along_axis(labels, prompts, axis=1)
+
+    def never_trains_on(self, examples: list[Example]) -> bool:
+        return not _in_training_part(examples)
+
+    def as_trained(self, terms: dict[str, Any]) -> list[Task]:
+        keys = {key: terms[key] for key in ("clues", "seed", "train_puzzles") if isinstance(terms.get(key), int)}
+        return [self.parse(dict(self) | keys | tests, self.name) for tests in ({"test": None}, {})]
+
+    def terms(self) -> Terms:
+        preparation: dict[str, Any] = {"train": "generated puzzles", "train_puzzles": self.train_puzzles}
+        if self.train:  # a machine that only measures need not have the file
+            there = Path(self.train).is_file()
+            file = f"a file with the hash {content_hash(Path(self.train))[:12]}" if there else None
+            preparation = {"train": file, "train_puzzles": "none"}
+        data = {} if self.train else {"clues": self.clues, "seed": self.seed}
+        return Terms({"size": self.size} | super().terms().form, preparation, data)
+
     def score(self, examples: list[Example], outputs: list[str], ids: list[list[int]]) -> dict[str, Score]:
         from harness.metrics.diversity import entropy
         from harness.metrics.overlap import solved
@@ -98,8 +125,7 @@ class Sudoku(Task):
         return solved(outputs, [example.reference or "" for example in examples]) | entropy(ids)
 
     def caveats(self, examples: list[Example]) -> list[str]:
-        grids = (bytes(int(mark) for mark in each.reference or "" if mark.isdigit()) for each in examples)
-        shared = sum(split_of(grid) == "train" for grid in grids)
+        shared = _in_training_part(examples)
         if not shared:
             return []
         risk = {
@@ -119,3 +145,8 @@ class Sudoku(Task):
         if self.test:
             return read_puzzles(self.test, self.size)
         return release_puzzles(self.release, self.size) if self.release else []
+
+
+def _in_training_part(examples: list[Example]) -> int:
+    grids = (bytes(int(mark) for mark in each.reference or "" if mark.isdigit()) for each in examples)
+    return sum(split_of(grid) == "train" for grid in grids)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from harness.errors import InputError
-from harness.store.hub import load_tokenizer
-from harness.task import Split, Task, TrainingSet
+from harness.store.hub import OLD_NAMES, load_tokenizer
+from harness.task import Split, Task, Terms, TrainingSet
 from harness.text import LONGEST, Codec, Layout
 from harness.train.corpus import Pair, tokenized
 from suites.tasks.sources import Columns, FileSource, Hub, HubSource, Row, Source, SplitNames, find_file
@@ -118,6 +118,19 @@ class TextTask(Task):
     def training_set(self, codec: Codec) -> TrainingSet:
         carving = self._carving()
         return tokenized(self._training_pairs, codec, carving.key(), carving.source.where)
+
+    def as_trained(self, terms: dict[str, Any]) -> list[Task]:
+        return [self] if self.data else []
+
+    def terms(self) -> Terms:
+        form = {"prompt_length": self.prompt_length, "length": self.length, "packed": self.fills_rows}
+        tokenizer: dict[str, Any] = {"bpe": self.tokenizer.bpe or "none"}
+        if name := self.tokenizer.hub:  # a copy on disk may bear any name
+            published = None if Path(name).exists() else OLD_NAMES.get(name, name)
+            tokenizer |= {"hub": published, "eos": self.tokenizer.eos, "pad": self.tokenizer.pad}
+        origin = {"data": Path(self.data).name} if self.data else {"hub": self.hub and self.hub.id}
+        data = {"data": "none", **origin, "files": self.files.get("train"), "held_out": self.held_out}
+        return Terms(form, {f"tokenizer.{key}": value for key, value in tokenizer.items()}, data)
 
     def held_out_rows(self, split: Split) -> Iterator[Row]:
         source: Source
