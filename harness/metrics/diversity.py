@@ -38,7 +38,8 @@ def duplication(ids: Sequence[Sequence[int]]) -> dict[str, Score]:
     """
     own = [np.fromiter(map(hash, set(_ngrams(row, min(LONG_NGRAM, len(row))))), dtype=np.int64) for row in ids]
     sizes = [len(each) for each in own]
-    _, kinds, holders = np.unique(np.concatenate(own or [np.zeros(0, np.int64)]), return_inverse=True, return_counts=True)
+    every = np.concatenate(own or [np.zeros(0, np.int64)])
+    _, kinds, holders = np.unique(every, return_inverse=True, return_counts=True)
     copies = np.bincount(np.repeat(np.arange(len(ids)), sizes), 1 - 1 / holders[kinds], minlength=len(ids))
     signature = f"duplication|ngram:{LONG_NGRAM}|mean:pooled"
     return {"duplication": bootstrap(np.column_stack([copies, sizes]), lambda sums: 100 * ratio(sums), signature)}
