@@ -130,6 +130,7 @@ def test_every_file_of_references_counts(write):
     [
         ({"id": [7, 8, 9]}, {"ID": ["7", "8", "9"]}),
         ({"id": [7.0, 8.0, 9.0]}, {"idx": [7, 8, 9]}),
+        ({"id": [7, 8, 9]}, {"id": [7.0, 8.0, 9.0]}),
         ({"doc_id": ["a", "a", "b"], "segId": [1, 2, 1], "run_id": 1}, {"doc_id": list("aab"), "seg id": [1, 2, 1]}),
         ({"input": SOURCES}, {"source": SOURCES}),
     ],

@@ -123,8 +123,7 @@ def _read(path: Path, columns: Sequence[str]) -> Side:
 
 def _as_text(value: Any) -> str:
     """7, 7.0 and "7" are one id."""
-    whole = isinstance(value, float) and value.is_integer()
-    return "" if value is None else str(int(value) if whole else value).strip()
+    return "" if value is None else re.sub(r"^(\d+)\.0+$", r"\1", str(value).strip())
 
 
 def _one_cell(side: Side, cell: int | None) -> Side:
