@@ -14,7 +14,7 @@ from baselines.backbone import Backbone, BackboneConfig
 from baselines.left_to_right import Progress, up_to_the_end, window_for
 from harness.method import Batch, Method, PenalisedSettings
 from harness.nn.cache import Cache
-from harness.nn.marks import graphed
+from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
@@ -39,7 +39,8 @@ class LeftToRight(Method):
         """The next token of each row [batch], given the first `step` of `tokens` [batch, length]."""
 
     def sample(self, batch: Batch, settings: PenalisedSettings) -> Tensor:
-        state, progress = self.begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
+        state = self.begin(batch.prompt, Guidance(settings.guidance))
+        progress = Progress(batch, self.layout, may_overrun=True)
         for step, noise in enumerate(batch.uniform(self.layout.length).T.contiguous()):
             if progress.add(self.advance(state, progress.tokens, step, noise, settings)[:, None]):
                 break
@@ -99,10 +100,16 @@ class AR(LeftToRight):
     ) -> Tensor:
         cache, opening, first_position = state
         guidance = Guidance(settings.guidance)
-        last = torch.where(step == 0, opening, guidance.rows(tokens[:, step - 1]))
-        seen = self.steps[None, :window] <= step
-        hidden = self.backbone.hidden(last, cache, positions=first_position + step, mask=seen, offset=step)
+        last, positions, seen = self._inputs(guidance.rows(tokens), step, opening, first_position, self.steps[:window])
+        hidden = self.backbone.hidden(last, cache, positions=positions, mask=seen, offset=step)
         return self.pick(self.backbone.logits(guidance.mix(hidden[:, 0])), tokens, step, noise, settings)
+
+    @compiled
+    def _inputs(
+        self, tokens: Tensor, step: Tensor, opening: Tensor, first_position: Tensor, slots: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's last token, its position, and the slots that it sees."""
+        return torch.where(step == 0, opening, tokens[:, step - 1]), first_position + step, slots[None] <= step
 
     def _open(self, prompt: Prompt, room: int) -> tuple[Cache | None, Tensor, Tensor]:
         """The cached prompt, the first input of each row [batch, 1] and its position.

@@ -19,9 +19,9 @@ from baselines.left_to_right import (
     up_to_the_end,
 )
 from baselines.query_autoencoder import AutoencoderConfig, QueryAutoencoder
+from harness.kernels.categorical import Shaping
 from harness.method import Batch, Method, Settings, Stage
 from harness.nn.cache import Cache
-from harness.nn.categorical import Shaping
 from harness.nn.marks import compiled, graphed, network, training_only
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import TransformerShape
@@ -223,9 +223,13 @@ class Aurora(Method):
             guess = guidance.mix(self.denoiser(*inputs, levels[step : step + 1], cache, places, seen, places[:1]))
             if step + 1 < settings.steps:
                 fresh = noise[:, step + 1] if settings.solver == "stochastic" else None
-                state = solver_step(state, guess, times[step], times[step + 1], fresh)
+                state = self._solve(state, guess, times[step : step + 2], fresh)
         logits = self.autoencoder.logits(guess, places, decoder_cache)
         return guess, self.picker.pick(logits, logits.new_empty(0), Shaping(temperature=0.0))
+
+    @compiled
+    def _solve(self, state: Tensor, guess: Tensor, times: Tensor, fresh: Tensor | None) -> Tensor:
+        return solver_step(state, guess, times[0], times[1], fresh)
 
 
 def _mean_error(predicted: Tensor, wanted: Tensor, scored: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from harness.nn.cache import Cache
-from harness.nn.marks import GENERATOR, compiled, network
+from harness.nn.marks import GENERATOR, compiled, constant, fused, network
 from harness.nn.prompt import Prompt
-from harness.nn.transformer import Transformer, TransformerShape, table
+from harness.nn.transformer import Transformer, TransformerShape, aligned, table
 from harness.text import Layout
 
 _TIME_FEATURES = 256
@@ -28,6 +28,7 @@ class TimeEmbedding(nn.Module):
         self.first = nn.Linear(times * _TIME_FEATURES, width)
         self.second = nn.Linear(width, width)
 
+    @compiled
     def forward(self, sigma: Tensor) -> Tensor:
         half = _TIME_FEATURES // 2
         angles = sigma.float().reshape(-1, self.times, 1) * 10_000 ** (-torch.arange(half, device=sigma.device) / half)
@@ -85,19 +86,35 @@ class Backbone(nn.Module):
         x = self.embed(inputs, positions)
         return self.transformer(x, positions, cache, mask, causal, offset, self.condition(sigma))
 
-    @compiled
+    @fused
     def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, *self._head())[..., : self.layout.vocab_size]
+
+    @constant
+    def _head(self) -> tuple[Tensor, Tensor | None]:
         weight, size = (self.head or self.embedding).weight, self.layout.vocab_size
-        return F.linear(hidden, weight if len(weight) == size else weight[:size], self.head_bias)
+        return aligned(weight if len(weight) == size else weight[:size], self.head_bias)
 
     def embed(self, inputs: Tensor, positions: Tensor | None) -> Tensor:
         """`inputs` are tokens [batch, length], or vectors [batch, length, width] that stand in for embeddings."""
-        x = inputs if inputs.is_floating_point() else self.embedding(inputs)
         if self.positions is None:
-            return x
-        return x + (self.positions.weight[: inputs.shape[1]] if positions is None else self.positions(positions))
+            return self._vectors(inputs)
+        if positions is None:
+            return self._vectors(inputs) + self.positions.weight[: inputs.shape[1]]
+        return self._embed_at(inputs, positions, self.positions)
+
+    @compiled
+    def _embed_at(self, inputs: Tensor, positions: Tensor, position_table: nn.Embedding) -> Tensor:
+        return self._vectors(inputs) + position_table(positions)
+
+    def _vectors(self, inputs: Tensor) -> Tensor:
+        return inputs if inputs.is_floating_point() else self.embedding(inputs)
 
     def condition(self, sigma: Tensor | None) -> Tensor | None:
         if self.time is None:
             return None
-        return self.time(self.embedding.weight.new_zeros(self.time.times) if sigma is None else sigma)
+        return self._condition_without_noise(self.time) if sigma is None else self.time(sigma)
+
+    @constant
+    def _condition_without_noise(self, time: TimeEmbedding) -> Tensor:
+        return TimeEmbedding.forward(time, self.embedding.weight.new_zeros(time.times))  # not worth compiling

@@ -12,10 +12,10 @@ from torch import Tensor
 from baselines import dit
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.diffusion import SLOPE, Diffusion, training_times
+from harness.kernels.categorical import Shaping, choose_and_weigh, draw, probabilities
 from harness.method import Batch, PenalisedSettings
 from harness.nn.cache import Cache
-from harness.nn.categorical import Shaping, draw, likeliest, probabilities
-from harness.nn.marks import graphed, picking
+from harness.nn.marks import graphed, picking, picking_by_operations
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
@@ -156,19 +156,15 @@ class DUO(Diffusion):
         guidance = Guidance(settings.guidance)
         return self.backbone.logits(guidance.mix(self.backbone.hidden(guidance.rows(tokens), cache, -alpha.log())))
 
-    @picking
+    @picking_by_operations
     def _draw_posterior(
         self, logits: Tensor, tokens: Tensor, alphas: Tensor, noise: Tensor, shaping: Shaping
     ) -> Tensor:
         """Temperature, top-k and top-p shape the model's distribution, never the posterior."""
-        size = self.layout.vocab_size
-        for_branch, for_token = noise.unbind(-1)
-        if shaping.greedy:
-            proposed = likeliest(logits)
-            held = proposed == tokens
-        else:
-            predicted = probabilities(logits, shaping)
-            proposed = draw(predicted, for_token)
-            held = predicted.gather(-1, tokens[..., None]).squeeze(-1)
+        return self._stay_or_move(tokens, *choose_and_weigh(logits, noise[..., 1], shaping, tokens), alphas, noise)
+
+    @picking
+    def _stay_or_move(self, tokens: Tensor, proposed: Tensor, held: Tensor, alphas: Tensor, noise: Tensor) -> Tensor:
+        size, (for_branch, for_token) = self.layout.vocab_size, noise.unbind(-1)
         branch = draw(step_chances(held.double(), alphas[0], alphas[1], size), for_branch)
         return torch.where(branch == 0, tokens, torch.where(branch == 1, proposed, (for_token * size).long()))

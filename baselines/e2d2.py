@@ -114,7 +114,7 @@ class E2D2(Unmasking):
             hidden = guidance.mix(self.decoder(x, places, caches[1], seen, offset=places[:1]))
             drawn_at = masked[:, :count] if by_chance else masked
             logits = self.backbone.logits(hidden.take_along_dim(drawn_at[..., None], dim=1))
-            chances = noise[:, step, : drawn_at.shape[1]].contiguous()
+            chances = noise[:, step, : drawn_at.shape[1]]
             if by_chance:
                 tokens = tokens.scatter(1, drawn_at, self.picker.pick(logits, chances, settings.shaping))
                 masked = masked[:, count:]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.method import UNDECIDED, Batch
+from harness.nn.transfers import Reader
 from harness.text import Layout
 
 _WINDOW_BUCKET = 32  # a call reads the cache up to the next multiple of this, so shapes are few and little is wasted
@@ -32,25 +33,31 @@ def stopping(batch: Batch, layout: Layout) -> tuple[Tensor | None, bool]:
 
 
 class Progress:
-    """The tokens of a batch so far. It is done when its last row has ended."""
+    """The tokens of a batch so far. It is done when its last row has ended.
 
-    def __init__(self, batch: Batch, layout: Layout) -> None:
+    With `may_overrun`, a GPU says so one addition late, and that addition is dropped. This pays where an addition
+    costs about as little as waiting for it does: for a token, and not for a block.
+    """
+
+    def __init__(self, batch: Batch, layout: Layout, may_overrun: bool = False) -> None:
         self.tokens = batch.prompt.tokens.new_full((len(batch), layout.length), layout.eos_id or 0)
         self._trace, self._eos, self._written = batch.trace, layout.eos_id or 0, 0
-        stops, ends_at_eos = stopping(batch, layout)
+        stops, self._ends_at_eos = stopping(batch, layout)
         self._most = layout.length if stops is None else int(stops.max())
-        self._ended = torch.zeros_like(self.tokens[:, 0], dtype=torch.bool) if ends_at_eos else None
+        self._reader, self._unfinished = Reader(self.tokens.device, may_overrun), list(range(len(batch)))
 
     def add(self, new: Tensor) -> bool:
         """Append `new` [batch, count] to the rows, and say whether they are done."""
+        if self._ends_at_eos and (rows := self._reader.read(new)):
+            self._unfinished = [row for row in self._unfinished if self._eos not in rows[row]]
+        if not self._unfinished and self._reader.is_late:
+            return True
         start, self._written = self._written, self._written + new.shape[1]
         self.tokens[:, start : self._written] = new
         if self._trace:
             left = self.tokens.shape[1] - self._written
             self._trace(F.pad(self.tokens[:, : self._written], (0, left), value=UNDECIDED))
-        if self._written >= self._most:
-            return True
-        return self._ended is not None and bool(self._ended.logical_or_((new == self._eos).any(1)).all())
+        return self._written >= self._most or not self._unfinished
 
 
 def block_masks(length: int, block: int, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from baselines.left_to_right import up_to_the_end
 from harness.nn.cache import Cache
-from harness.nn.marks import compiled, network, training_only
-from harness.nn.transformer import Transformer, TransformerShape, table
+from harness.nn.marks import constant, fused, network, training_only
+from harness.nn.transformer import Transformer, TransformerShape, aligned, table
 from harness.schema import Schema
 from harness.text import Layout
 from harness.train import parallel
@@ -80,9 +80,13 @@ class QueryAutoencoder(nn.Module):
         inputs = torch.addcmul(self.mean, latents, self.deviation).to(self.embedding.weight.dtype)
         return self._head(self.decoder(inputs, places, cache))
 
-    @compiled
+    @fused
     def _head(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.embedding.weight)
+        return F.linear(hidden, *self._head_weights())[..., : self.layout.vocab_size]
+
+    @constant
+    def _head_weights(self) -> tuple[Tensor, Tensor | None]:
+        return aligned(self.embedding.weight, None)
 
     def _round_trip(self, tokens: Tensor) -> Tensor:
         return self._head(self.decoder.read_all(self.encoder.read_all(self.embedding(tokens)))).argmax(-1)

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from baselines.ar import AR, ARConfig
 from baselines.left_to_right import stopping, up_to_the_end, window_for
+from harness.kernels.categorical import Shaping, draw, likeliest, probabilities
 from harness.method import UNDECIDED, Batch, Method, Settings, Stage
-from harness.nn.categorical import Shaping, draw, likeliest, probabilities
 from harness.nn.marks import graphed, network, picking
 from harness.nn.prompt import Guidance, Prompt
+from harness.nn.transfers import Reader
 from harness.text import Layout
 from harness.train import parallel
 
@@ -78,11 +79,12 @@ class Speculative(Method):
         )
         (stops, ends_at_eos), zeros = stopping(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
-        furthest, unfinished = 0, 1
+        reader, furthest, unfinished = Reader(zeros.device), 0, 1
         while unfinished:
             window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
             rows, counts = self._round(target, draft, rows, window, ends_at_eos, noise, settings)
-            furthest, unfinished = counts[:2].tolist()
+            furthest, unfinished, *_ = reader.read(counts) or (0, 1)
+            furthest += span * reader.is_late  # as far as the round that is still running can get
             if batch.tally:
                 batch.tally("acceptance", counts[2], counts[3])
             if batch.trace:
@@ -114,7 +116,7 @@ class Speculative(Method):
             hidden = self._draft_hidden(draft, tokens, first, 1 if index else 2, window, guidance)
             hidden = hidden.take_along_dim((start + index - first)[..., None], dim=1)
             drafted.append(self.draft.backbone.logits(hidden[:, 0]))
-            proposed = self.picker.pick(drafted[-1], for_draft[:, index].contiguous(), settings.shaping)
+            proposed = self.picker.pick(drafted[-1], for_draft[:, index], settings.shaping)
             tokens = tokens.scatter(1, start + index, proposed[:, None])
         logits = self.target.backbone.logits(_hidden(self.target, target, tokens, start, ahead + 1, window, guidance))
         places = start + torch.arange(ahead + 1, device=start.device)

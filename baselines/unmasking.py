@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from harness.kernels.categorical import Shaping
 from harness.method import Method, Settings
-from harness.nn.categorical import Shaping
 from harness.nn.marks import picking
 
 Order = Literal["ancestral", "confidence"]

@@ -13,8 +13,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from harness.nn.categorical import Shaping
-from harness.nn.picker import Penalties, Picker
+from harness.kernels.categorical import Shaping
+from harness.kernels.penalties import Penalties
+from harness.nn.picker import Picker
 from harness.nn.prompt import Prompt
 from harness.schema import Schema
 from harness.text import Codec, Layout

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.nn.cache import Cache
-from harness.nn.marks import GENERATOR, compiled, network
+from harness.nn.marks import GENERATOR, compiled, constant, fused, network
 from harness.nn.prompt import Prompt
 from harness.nn.transformer import Transformer, table
 from harness.text import Layout
@@ -33,26 +33,26 @@ class Heads(nn.Module):
 
     def forward(self, hidden: Tensor, level: int, codebook: Tensor) -> Tensor:
         name = str(level)
-        bias = self.biases.get(name)
         layer = self.shared if self.kind == "shared" else self.own[name]
         assert isinstance(layer, nn.Linear)
         if self.kind == "tied":
-            return self._closeness(hidden, layer.weight, bias, codebook, self.log_scales[name])
-        return self._linear(hidden, layer.weight, bias)
+            return self._closeness(hidden, layer.weight, codebook, *self._scale_and_offset(name, codebook))
+        return self._linear(hidden, layer.weight, self.biases.get(name))
 
-    @compiled
+    @fused
     def _linear(self, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.linear(hidden, weight, bias)
 
-    @compiled
-    def _closeness(
-        self, hidden: Tensor, weight: Tensor, bias: Tensor | None, codebook: Tensor, log_scale: Tensor
-    ) -> Tensor:
+    @fused
+    def _closeness(self, hidden: Tensor, weight: Tensor, codebook: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
         """Minus the squared distance to each entry, less a term that all entries share."""
+        return F.linear(F.linear(hidden, weight) * scale, codebook, offset)
+
+    @constant
+    def _scale_and_offset(self, name: str, codebook: Tensor) -> tuple[Tensor, Tensor]:
         norms = torch.linalg.vector_norm(codebook, dim=1, dtype=torch.float32).square()
-        scale = log_scale.float().exp() / norms.mean()
-        offset = -scale * norms if bias is None else bias - scale * norms
-        return F.linear(F.linear(hidden, weight) * (2 * scale), codebook, offset.to(hidden.dtype))
+        scale = self.log_scales[name].float().exp() / norms.mean()
+        return 2 * scale, (self.biases.get(name, 0) - scale * norms).to(codebook.dtype)
 
 
 class Generator(nn.Module):
@@ -106,11 +106,17 @@ class Generator(nn.Module):
 
     def embed_level(self, level: int, pooled: Tensor) -> Tensor:
         """A level's input [batch, level length, width], from the latent pooled to its length or from the queries."""
-        if self.convs:
-            pooled = pooled + self.convs[str(level)](pooled)
-        x = self.projection(pooled.to(self.projection.weight.dtype))
-        x = x + self.level_vectors.weight[level - self.levels.start]
-        return x if self.position_table is None else x + self.position_table(self.level_positions(level))
+        conv = self.convs[str(level)] if self.convs else None
+        return self._embed(
+            pooled, conv, self.level_vectors.weight[level - self.levels.start], self.level_positions(level)
+        )
+
+    @compiled
+    def _embed(self, pooled: Tensor, conv: nn.Module | None, level_vector: Tensor, positions: Tensor) -> Tensor:
+        if conv is not None:
+            pooled = pooled + conv(pooled)
+        x = self.projection(pooled.to(self.projection.weight.dtype)) + level_vector
+        return x if self.position_table is None else x + self.position_table(positions)
 
     def level_positions(self, level: int) -> Tensor:
         return self.positions[self.starts[level] : self.starts[level + 1]]

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.errors import InputError
+from harness.kernels.categorical import draw
 from harness.method import Batch, Method, Stage
 from harness.nn.cache import Cache
-from harness.nn.categorical import draw
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
@@ -123,13 +123,13 @@ class NCM(Method):
                     hidden = self.generator.hidden_for_level(inputs, index, cache)
                     logits = self._head(guidance.mix(hidden, share=index / last), index)
                 if not settings.soft:
-                    codes = self.picker.pick(logits, noises[index].contiguous(), settings.shaping)
+                    codes = self.picker.pick(logits, noises[index], settings.shaping)
             if codes is None:
                 assert logits is not None
                 entries = level.expected_entries(logits, settings.soft_temperature)
             else:
                 entries = level.entries(codes)
-            latent = latent + level.spread(entries)
+            latent = level.added(latent, entries)
             yield Decision(logits, codes, latent)
 
     def read_out(self, latent: Tensor, settings: NCMSettings) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.kernels.categorical import COLDEST
 from harness.nn.marks import compiled
 from harness.train import parallel
 from ncm.config import TokenizerConfig
@@ -43,13 +44,19 @@ class Level(nn.Module):
 
     @compiled
     def expected_entries(self, logits: Tensor, temperature: float) -> Tensor:
-        return (logits / temperature).softmax(-1) @ self.codebook
+        return (logits / max(temperature, COLDEST)).softmax(-1) @ self.codebook
 
     def spread(self, entries: Tensor) -> Tensor:
         """What `entries` [batch, level length, width] add to the float32 latent [batch, length, width]."""
         return self._blend((self.learned or self.fixed).up(entries))
 
+    def added(self, latent: Tensor, entries: Tensor) -> Tensor:
+        return self._add(latent, (self.learned or self.fixed).up(entries))
+
     @compiled
+    def _add(self, latent: Tensor, full: Tensor) -> Tensor:
+        return latent + self._blend(full)
+
     def _blend(self, full: Tensor) -> Tensor:
         return torch.lerp(full.float(), self.conv(full).float(), self.blend)
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.nn.marks import compiled, network
-from harness.nn.transformer import Transformer
+from harness.nn.marks import constant, fused, network
+from harness.nn.transformer import Transformer, aligned
 from harness.train import parallel
 from ncm.config import TokenizerConfig
 from ncm.quantizer import Level
@@ -47,9 +47,13 @@ class Tokenizer(nn.Module):
             latent = latent + self.decoder_positions
         return self._head(self.decoder(latent.to(self.output.weight.dtype)))
 
-    @compiled
+    @fused
     def _head(self, hidden: Tensor) -> Tensor:
-        return self.output(hidden)
+        return F.linear(hidden, *self._head_weights())[..., : self.output.out_features]
+
+    @constant
+    def _head_weights(self) -> tuple[Tensor, Tensor | None]:
+        return aligned(self.output.weight, None)
 
     def loss(self, tokens: Tensor) -> Tensor:
         embedded = self._embed(tokens)

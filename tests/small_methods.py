@@ -19,7 +19,13 @@ CASES = {
     "ar continuing": ("ar", PADDED, {"continues_prompt": True}, {"temperature": 0}),
     "ar unconditional": ("ar", UNCONDITIONAL, {}, {}),
     "mdlm ancestral": ("mdlm", PADDED, {}, {"steps": 3, "guidance": 1.0}),
-    "mdlm confidence": ("mdlm", UNCONDITIONAL, {"mask_id": 4}, {"steps": 3, "order": "confidence"}),
+    # Without a position table, all masks have the same logits, and rounding would choose among them.
+    "mdlm confidence": (
+        "mdlm",
+        UNCONDITIONAL,
+        {"mask_id": 4, "position_table": True},
+        {"steps": 3, "order": "confidence"},
+    ),
     "duo": ("duo", PADDED, {"condition_width": 8}, SHAPED | PENALTIES | {"steps": 2, "guidance": 1.0}),
     "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
     "duo as published": ("duo", PADDED, {"condition_width": 8}, {"steps": 2, "posterior": "full"}),

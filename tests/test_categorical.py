@@ -3,7 +3,7 @@ import pytest
 import torch
 from toy import assert_drawn_from, seeded
 
-from harness.nn.categorical import Shaping, draw, likeliest, probabilities
+from harness.kernels.categorical import Shaping, draw, likeliest, probabilities
 
 SIZES = [2, 128, 129, 1000, 50_304]  # on both sides of the chunked search
 

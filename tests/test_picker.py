@@ -2,8 +2,9 @@ import pytest
 import torch
 from toy import penalised, picked_in_order, seeded
 
-from harness.nn.categorical import Shaping
-from harness.nn.picker import Penalties, Picker
+from harness.kernels.categorical import Shaping
+from harness.kernels.penalties import Penalties
+from harness.nn.picker import Picker
 
 PENALTIES = [
     Penalties(frequency=2),

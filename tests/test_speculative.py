@@ -5,8 +5,8 @@ import torch
 from test_ar import KINDS, next_token_logits
 from toy import COUNTABLE, DRAWS, PADDED, assert_drawn_from, every_sequence, guided, padded_prompts, sample, seeded, toy
 
+from harness.kernels.categorical import Shaping, probabilities
 from harness.method import Batch
-from harness.nn.categorical import Shaping, probabilities
 from harness.nn.prompt import Prompt
 
 

@@ -14,7 +14,7 @@ from toy import (
     toy,
 )
 
-from harness.nn.attention import attend_by_row
+from harness.kernels.products import mix_by_row
 from harness.nn.prompt import Prompt, bucket_width, drop_prompts
 from harness.nn.transformer import Transformer, TransformerShape
 from harness.text import Layout
@@ -127,8 +127,8 @@ def test_plain_products_on_a_growing_cache_give_what_the_fused_kernel_does(case,
     method, layout, config, settings = CASES[case]
     model, prompt = toy(method, layout, **config | {"position_table": True}), padded_prompts((5, 1, 3, 2) * 8, layout)
     fused = sample(model, prompt, **settings)
-    for module in ("attention", "cache"):
-        monkeypatch.setattr(f"harness.nn.{module}.uses_plain_products", lambda _: True)
+    for module in ("kernels.products", "nn.cache"):
+        monkeypatch.setattr(f"harness.{module}.uses_plain_products", lambda _: True)
     monkeypatch.setattr("harness.nn.cache._VECTOR", 4)
     assert torch.equal(sample(model, prompt, **settings), fused)
 
@@ -136,7 +136,7 @@ def test_plain_products_on_a_growing_cache_give_what_the_fused_kernel_does(case,
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_by_row_is_torchs_own_on_each_rows_real_positions(causal):
     queries, keys, values = torch.randn(3, 3, 2, 7, 8, generator=seeded()).bfloat16()
-    packed = attend_by_row(queries, keys, values, torch.tensor([5, 0, 7]), 14, causal)
+    packed = mix_by_row(queries, keys, values, torch.tensor([5, 0, 7]), 14, causal)
     rows = [
         F.scaled_dot_product_attention(
             *(each[row, :, :n].float() for each in (queries, keys, values)), is_causal=causal

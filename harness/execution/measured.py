@@ -91,4 +91,5 @@ def _summed(parts: list[Preparation]) -> Preparation:
         max((part.peak_memory_bytes for part in parts if part.peak_memory_bytes is not None), default=None),
         [each for part in parts for each in part.problems],
         {name: (sum(hits for hits, _ in own), sum(tries for _, tries in own)) for name, own in counts.items()},
+        {name: route for part in parts for name, route in part.kernels.items()},
     )

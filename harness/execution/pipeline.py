@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.method import Batch, Method, Settings
 from harness.metrics.mbr import select
 from harness.nn.prompt import Prompt, bucket_filled, bucket_width, make_prompt
+from harness.nn.transfers import start_reading
 from harness.text import Codec
 
 _SEED_STRIDE = 0x9E3779B1  # keeps the batches of neighbouring seeds far apart in the 32 bits that a generator takes
@@ -64,7 +65,7 @@ class Pipeline:
             rows = slice(start, start + request.batch_size)
             prompt = self._prompt(request.inputs[rows], outputs)
             stops = None if request.stop_lengths is None else self._to_device(request.stop_lengths[rows])
-            current = self._to_host(self.model.sample(Batch(prompt, random, stops, trace, tally), self.settings))
+            current = start_reading(self.model.sample(Batch(prompt, random, stops, trace, tally), self.settings))
             if previous:
                 self._finish(previous(), request, outputs)
             previous = current
@@ -88,19 +89,6 @@ class Pipeline:
         """With each row once for every candidate."""
         tensor = torch.from_numpy(rows.repeat(self.settings.candidates, axis=0))
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
-
-    def _to_host(self, tokens: Tensor) -> Callable[[], list[list[int]]]:
-        """Starts the copy, and returns a function that waits for it."""
-        if not tokens.is_cuda:
-            return tokens.tolist
-        copied, done = tokens.to("cpu", non_blocking=True), torch.cuda.Event()
-        done.record()
-
-        def wait() -> list[list[int]]:
-            done.synchronize()
-            return copied.tolist()
-
-        return wait
 
     def _finish(self, rows: list[list[int]], request: Request, outputs: Outputs) -> None:
         ids = self.codec.trim(rows)

@@ -35,6 +35,7 @@ from harness.nn.device import (
 from harness.nn.engine import Engine, without_graphs
 
 WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
+LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Preparation:
     peak_memory_bytes: int | None
     problems: list[str]
     tallies: dict[str, tuple[int, int]]  # hits and tries, by the name of a rate
+    kernels: dict[str, str]  # how each operation that has a kernel ran
 
 
 @dataclass(frozen=True)
@@ -119,15 +121,16 @@ class Worker:
             so_far = tallies.get(name, (0, 0))
             tallies[name] = so_far[0] + int(hits), so_far[1] + int(tries)
 
+        engine.runner.routes.clear()
         cost, problems = audit(engine, lambda: checked.append(pipeline.run(request, tally=tally))), []
         peak_memory = self._peak_memory(pipeline, engine, request)
         if engine.tuned:  # captures the graphs
             same = list(map(operator.eq, self._run(cell.number).ids, checked[0].ids))
             if self.device.type == "cuda" and 2 * sum(same) < len(same):  # rounding may tip a few
                 problems.append("replayed graphs give other outputs than the code that was checked")
-        return Preparation(
-            cost, engine.build_seconds - before if engine.tuned else None, peak_memory, problems, tallies
-        )
+        compile_seconds = engine.build_seconds - before if engine.tuned else None
+        kernels = {name: " and ".join(sorted(routes)) for name, routes in engine.runner.routes.items()}
+        return Preparation(cost, compile_seconds, peak_memory, problems, tallies, kernels)
 
     def time(self, cell: int) -> Timing:
         engine = self._jobs[cell][1]
@@ -136,12 +139,13 @@ class Worker:
         try:
             with self.meter.watch() if self.meter else nullcontext(Watch()) as watch:
                 synchronize(self.device)
-                start = time.perf_counter()
-                outputs = self._run(cell)
-                seconds = time.perf_counter() - start
+                start, loops, seconds = time.perf_counter(), 0, 0.0
+                while not loops or seconds < LEAST_SECONDS:
+                    outputs = self._run(cell)
+                    loops, seconds = loops + 1, time.perf_counter() - start
         finally:
             gc.unfreeze()
-        return Timing(seconds, watch.problems + ["recompiled while timed"] * (engine.builds != builds), outputs)
+        return Timing(seconds / loops, watch.problems + ["recompiled while timed"] * (engine.builds != builds), outputs)
 
     def energy(self, cell: int) -> tuple[Energy, list[str]] | None:
         """With the rules that were broken meanwhile."""
@@ -202,5 +206,6 @@ class Worker:
             torch.cuda.reset_peak_memory_stats(self.device)
             resident = torch.cuda.memory_allocated(self.device)  # other models are loaded too
             pipeline.run(longest)
-        own = sum(each.nbytes for each in chain(pipeline.model.parameters(), pipeline.model.buffers()))
+        held = chain(pipeline.model.parameters(), pipeline.model.buffers(), engine.constants)
+        own = sum({(storage := each.untyped_storage()).data_ptr(): storage.nbytes() for each in held}.values())
         return own + torch.cuda.max_memory_allocated(self.device) - resident

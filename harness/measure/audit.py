@@ -21,6 +21,7 @@ from harness.nn.engine import Engine, Marked
 # The size of the difference from eager, as a share of the size of the output.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
 _MOST_CHANGED_IDS = 0.1  # rounding can tip a near tie
+_COMPARED_AT_ONCE = 2**26  # numbers
 
 
 class AuditError(Exception):
@@ -61,19 +62,19 @@ class _Auditor:
             return self._count(function, args, kwargs, self._counting)
         with _disable_current_modes():
             key = (function, *map(_signature, _leaves((args, kwargs))))
-            if function.mark.part and any(each.isnan().any() for each in _tensors(args)):
+            if function.mark.part and _has_nan(args):
                 raise AuditError(f"{function.name} was given NaN logits")
             copies = None
             if key not in self._known:
                 cost = self._known[key] = Cost()
                 with FlopCounter() as counter:
-                    expected = self._count(function, *(copies := copy.deepcopy((args, kwargs))), cost.calls)
+                    expected = self._count(function, *(copies := _copied(args, kwargs)), cost.calls)
                 cost.flops = counter.flops
             self._running = True
             with _stance(self.engine, "default"):
                 result = function.fast(*args, **kwargs)
             self._running = False
-            if any(each.isnan().any() for each in _tensors(result)):
+            if _has_nan(result):
                 raise AuditError(f"{function.name} gave NaN")
             if copies and self.engine.tuned:  # a function with no result works by writing to a cache
                 fast, eager = ((args, kwargs), copies) if result is None else (result, expected)
@@ -95,6 +96,12 @@ class _Auditor:
         return result
 
 
+def _copied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Weights are only read, so they are shared."""
+    weights = (each for each in _leaves((args, kwargs)) if isinstance(each, nn.Module | nn.Parameter))
+    return copy.deepcopy((args, kwargs), {id(each): each for each in weights})
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for each in value.values() if isinstance(value, dict) else value:
@@ -113,14 +120,31 @@ def _signature(leaf: Any) -> Hashable:
     return (leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf if isinstance(leaf, Hashable) else repr(leaf)
 
 
+def _has_nan(value: Any) -> bool:
+    """A maximum is NaN if any number is, and takes no memory."""
+    tops = [each.amax().float() for each in _tensors(value) if each.is_floating_point() and each.numel()]
+    return bool(tops) and bool(torch.stack(tops).isnan().any())
+
+
+def _relative_error(fast: Tensor, eager: Tensor) -> float:
+    """A few rows at a time, because float32 copies of a large batch's logits would not fit the device."""
+    fast, eager = torch.atleast_1d(fast, eager)
+    rows = max(len(fast) * _COMPARED_AT_ONCE // max(fast.numel(), 1), 1)
+    norms = []
+    for parts in zip(fast.split(rows), eager.split(rows), strict=True):
+        # Logits that rule a token out would drown the rest.
+        ours, wanted = (each.float().masked_fill(each < -1e30, 0) for each in parts)
+        norms.append(torch.stack([(ours - wanted).norm(), wanted.norm()]))
+    error, size = torch.stack(norms).norm(dim=0)
+    return float(error / size.clamp(min=1e-30))
+
+
 def _compare(name: str, result: Any, expected: Any, tolerance: float) -> None:
     for fast, eager in zip(_tensors(result), _tensors(expected), strict=True):
         if fast.shape != eager.shape:
             raise AuditError(f"compiled {name} gives shape {list(fast.shape)}, and eager {list(eager.shape)}")
         if fast.is_floating_point():
-            # Logits that rule a token out would drown the rest.
-            fast, eager = (each.float().masked_fill(each < -1e30, 0) for each in (fast, eager))
-            error, limit = float((fast - eager).norm() / eager.norm().clamp(min=1e-30)), tolerance
+            error, limit = _relative_error(fast, eager), tolerance
         else:
             error, limit = int((fast != eager).sum()) / max(fast.numel(), 1), _MOST_CHANGED_IDS
         if not error <= limit:

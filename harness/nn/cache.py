@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.nn.attention import uses_plain_products
+from harness.kernels.products import uses_plain_products
 
 _VECTOR = 32  # bfloat16 numbers in a CPU's widest register
 
@@ -21,23 +21,24 @@ class Cache:
     values: list[Tensor]
     prompt_length: int  # slots that the prompt fills
     visible: Tensor | None  # [batch, 1, 1, prompt_length], false at the prompt's padding; None where there is none
+    lengths: Tensor | None  # [batch], the prompt's without that padding
 
     @property
     def shape(self) -> Hashable:
         return self.prompt_length, *(each.shape for each in self._tensors())
 
     def copy_(self, other: "Cache") -> Self:
-        for own, theirs in zip(self._tensors(), other._tensors(), strict=True):
-            own.copy_(theirs)
+        copy_all(self._tensors(), other._tensors())
         return self
 
     def fork(self, rows: slice) -> "Cache":
         """A copy for a further training pass, whose writes would spoil the gradients of an earlier one."""
         keys, values = ([each[rows].clone() for each in own] for own in (self.keys, self.values))
-        return Cache(keys, values, self.prompt_length, None if self.visible is None else self.visible[rows])
+        visible, lengths = (None if each is None else each[rows] for each in (self.visible, self.lengths))
+        return Cache(keys, values, self.prompt_length, visible, lengths)
 
     def _tensors(self) -> list[Tensor]:
-        return [*self.keys, *self.values, *([] if self.visible is None else [self.visible])]
+        return [*self.keys, *self.values, *(each for each in (self.visible, self.lengths) if each is not None)]
 
     def window(self, slots: int) -> int:
         """How many slots a pass that needs `slots` should read."""
@@ -47,6 +48,13 @@ class Cache:
             for stored in (self.keys, self.values):
                 stored[:] = [F.pad(each, (0, 0, 0, missing)) for each in stored]
         return self.keys[0].shape[2]
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """A GPU copies the tensors of one type in one launch."""
+    for dtype in dict.fromkeys(each.dtype for each in targets):
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        torch._foreach_copy_(*zip(*pairs, strict=True))
 
 
 def first_room(like: Tensor, prompt_length: int, room: int) -> int:

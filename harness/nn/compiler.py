@@ -31,8 +31,12 @@ def forget_if_crowded() -> None:
 
 
 def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One compilation serves every batch size and length. Widths and vocabularies are fixed, so kernels know them."""
-    compiled = torch.compile(function, dynamic=True, backend=_backend)
+    """One compilation serves every batch size and length."""
+    return with_fixed_widths(torch.compile(function, dynamic=True, backend=_backend))
+
+
+def with_fixed_widths(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """Widths and vocabularies do not vary, so kernels may know them."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for each in args:
@@ -44,10 +48,10 @@ def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _backend(module: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-    from torch._inductor.compile_fx import compile_fx
+    from harness.nn.compile_rules import compile_by_rule
 
     use_packed_weights(module)
-    return compile_fx(module, inputs)
+    return compile_by_rule(module, inputs)
 
 
 def compilations() -> int:

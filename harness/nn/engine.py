@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
+from harness.kernels.operation import run_by
 from harness.nn import compiler
 from harness.nn.graphs import Graphs
 from harness.nn.marks import Mark, drop_training_parts, marked
+from harness.nn.runners import SamplingRunner
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,8 @@ class Engine:
     def __init__(self, model: nn.Module, name: str, precision: str, device: torch.device) -> None:
         self.tuned, self.dtype = name == "tuned", getattr(torch, precision)
         self._graphs = Graphs() if self.tuned and device.type == "cuda" else None
+        self.runner = SamplingRunner(has_kernels=device.type == "cuda")
+        self.constants: list[Tensor] = []  # what the functions marked `constant` have given
         self._interceptor: Interceptor | None = None
         drop_training_parts(model)
         # Buffers keep their precision: they hold rotary frequencies, unigrams and resampling matrices.
@@ -43,7 +49,7 @@ class Engine:
         for owner, attribute, mark in list(marked(model)):
             plain = getattr(owner, attribute)
             function = Marked(f"{type(owner).__name__}.{attribute}", mark, plain, self._speed_up(plain, mark))
-            setattr(owner, attribute, self._dispatcher(function))
+            setattr(owner, attribute, self._remembered(plain) if mark.constant else self._dispatcher(function))
 
     @property
     def builds(self) -> int:
@@ -66,7 +72,25 @@ class Engine:
     def _speed_up(self, plain: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
         if mark.graphed:
             return self._graphs.wrap(plain) if self._graphs else plain
-        return compiler.compile_function(plain) if self.tuned and mark.compiled else plain
+        if not self.tuned:
+            return plain
+        compiled = compiler.compile_function(plain) if mark.compiled else plain
+
+        def tuned(*args: Any, **kwargs: Any) -> Any:
+            with run_by(self.runner):
+                return (plain if mark.fused and self.runner.has_kernels else compiled)(*args, **kwargs)
+
+        return tuned
+
+    def _remembered(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def once(*args: Any) -> Any:
+            with torch.utils._python_dispatch._disable_current_modes():  # or the first cell would count its FLOPs
+                result = plain(*args)
+            self.constants += [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+            return result
+
+        return lambda *args: plain(*args) if torch.compiler.is_compiling() else once(*args)
 
     def _dispatcher(self, function: Marked) -> Callable[..., Any]:
         plain, fast = function.plain, function.fast

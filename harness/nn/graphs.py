@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from harness.nn.cache import Cache
+from harness.nn.cache import Cache, copy_all
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,7 @@ class Graphs:
                 inputs = tree_map_only(Tensor, Tensor.clone, leaves)
                 own_args, own_kwargs = tree_unflatten(inputs, structure)
                 captured = known[key] = self._capture(lambda: region(*own_args, **own_kwargs), inputs, homes)
-            for own, given in zip(captured.inputs, leaves, strict=True):
-                if isinstance(own, Tensor):
-                    own.copy_(given)
+            copy_all(*([each for each in own if isinstance(each, Tensor)] for own in (captured.inputs, leaves)))
             captured.graph.replay()
             return tree_map_only(Tensor, Tensor.clone, captured.outputs)
 

@@ -18,6 +18,8 @@ class Mark:
     compiled: bool = True
     role: str | None = None
     part: str | None = None  # where a profile books its time
+    fused: bool = False  # where there are kernels, it runs as written and is not compiled
+    constant: bool = False
 
 
 def _marker(mark: Mark) -> Callable[[Function], Function]:
@@ -45,6 +47,26 @@ def compiled(function: Function) -> Function:
 def picking(function: Function) -> Function:
     """Compiled work that turns logits into tokens. A profile shows its time apart."""
     return _marker(Mark(part="picking"))(function)
+
+
+def picking_by_operations(function: Function) -> Function:
+    """Picking that only calls the operations of `harness.kernels`, each of which is compiled or runs its kernel."""
+    return _marker(Mark(compiled=False, part="picking"))(function)
+
+
+def fused(function: Function) -> Function:
+    """Matrix products and the operations of `harness.kernels`. A CPU compiles it whole; a GPU runs their kernels."""
+    return _marker(Mark(fused=True))(function)
+
+
+def in_parts(function: Function) -> Function:
+    """Only the marked functions and the operations that it calls are sped up. It is checked as a whole."""
+    return _marker(Mark(compiled=False))(function)
+
+
+def constant(function: Function) -> Function:
+    """Tensors that follow from the weights and from hashable arguments alone. Both engines work them out once."""
+    return _marker(Mark(compiled=False, constant=True))(function)
 
 
 def graphed(function: Function) -> Function:

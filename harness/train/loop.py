@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from harness.errors import InputError
+from harness.kernels.operation import run_by
 from harness.measure.flops import FlopCounter
 from harness.method import Method, Stage
 from harness.nn import compiler
 from harness.nn.device import choose_engine, choose_precision
 from harness.nn.prompt import Prompt, drop_prompts
+from harness.nn.runners import TrainingRunner
 from harness.suite import Recipe, StageRecipe
 from harness.task import Task, TrainingSet
 from harness.train import parallel
@@ -158,7 +160,7 @@ class Trainer:
 
     def _loss_function(self, stage: Stage) -> Callable[[Prompt, Tensor], Tensor]:
         tuned = choose_engine(self.recipe.engine, self.device) == "tuned"
-        loss = torch.compile(stage.loss) if tuned else stage.loss
+        loss = run_by(TrainingRunner())(stage.loss) if tuned else stage.loss
         if parallel.count() > 1:  # a method keeps its own buffers equal, with `harness.train.parallel`
             wrapped = _StageLoss(stage.module, loss)
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # 2.11 lacks the option's new name

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from harness.nn.block import Block
 from harness.nn.device import choose_precision
-from harness.nn.transformer import Block
 from harness.suite import Recipe
 from harness.train.muon import Muon
 

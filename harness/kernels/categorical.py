@@ -10,8 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CHUNK = 128
+from harness.kernels.operation import operation
+
+COLDEST = 1e-10  # a lower temperature could overflow the logits, and differs from 0 only at exact ties
 _BELOW_ONE = 1 - 2.0**-52
+_CHUNK = 128
 
 
 class Shaping(NamedTuple):
@@ -21,7 +24,23 @@ class Shaping(NamedTuple):
 
     @property
     def greedy(self) -> bool:
-        return self.temperature == 0 or self.top_k == 1 or self.top_p == 0
+        return self.temperature < COLDEST or self.top_k == 1 or self.top_p == 0
+
+
+@operation("picking")
+def choose(logits: Tensor, uniform: Tensor, shaping: Shaping) -> Tensor:
+    """One choice [...] for each row of `logits` [..., choices]."""
+    return likeliest(logits) if shaping.greedy else draw(probabilities(logits, shaping), uniform)
+
+
+@operation("picking")
+def choose_and_weigh(logits: Tensor, uniform: Tensor, shaping: Shaping, others: Tensor) -> tuple[Tensor, Tensor]:
+    """The same choices, and the float32 chance that each of `others` [...] had of being chosen."""
+    if shaping.greedy:
+        chosen = likeliest(logits)
+        return chosen, (chosen == others).float()
+    chances = probabilities(logits, shaping)
+    return draw(chances, uniform), chances.gather(-1, others[..., None]).squeeze(-1)
 
 
 def probabilities(logits: Tensor, shaping: Shaping) -> Tensor:

@@ -1,0 +1,1 @@
+"""Triton kernels, with the signatures of the definitions that they stand for. Only this package imports Triton."""

@@ -1,0 +1,182 @@
+"""One kernel for every pass: head norms, rotary positions, the write to the cache, and attention with a running softmax.
+
+A head is held as its two halves, which is how rotation pairs its channels. `HALF` is their width, padded for the
+matrix units.
+"""
+
+import triton
+import triton.language as tl
+
+from harness.kernels.gpu.launch import wait_for_inputs
+
+_UNSEEN = tl.constexpr(-1e30)
+_LOG2_E = tl.constexpr(1.4426950408889634)
+# Sizes change from call to call, and one compilation serves them all.
+_SIZES = ["prompt_length", "seen", "offset", "offset_stride", "mask_row_stride", "length", "written", "slots"]
+_SIZES += ["query_tiles", "rotation_row_stride"]
+
+
+@triton.jit(do_not_specialize=["count"])
+def rotation_kernel(
+    positions_at, frequencies_at, cos_at, sin_at, count, PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr
+):
+    wait_for_inputs(EARLY)
+    own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    angles = tl.load(positions_at + own // PAIRS, own < count, 0).to(tl.float32) * tl.load(frequencies_at + own % PAIRS)
+    tl.store(cos_at + own, tl.cos(angles), own < count)
+    tl.store(sin_at + own, tl.sin(angles), own < count)
+
+
+@triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=["mask_at", "offsets_at"])
+def attention_kernel(
+    projected_at, mixed_at, keys_at, values_at, query_scale_at, key_scale_at, cos_at, sin_at,
+    mask_at, offsets_at, prompt_lengths_at, lengths_at, sources_at,
+    prompt_length, seen, offset, offset_stride, mask_row_stride, length, written, slots, query_tiles,
+    rotation_row_stride, eps,
+    HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, PARTS: tl.constexpr,
+    QUERIES: tl.constexpr, KEYS: tl.constexpr, SLOTS: tl.constexpr,
+    CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr,
+    READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr, READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
+):  # fmt: skip
+    """One tile of queries, in one head of one row.
+
+    It attends to the cached prompt, to the first `seen` slots after it, and to the pass's own keys. Other programs
+    are writing those to the cache, so it makes them again from the projections, unless an earlier launch wrote them.
+    """
+    wait_for_inputs(EARLY)
+    WIDTH: tl.constexpr = HEADS * HEAD
+    STRIDE: tl.constexpr = PARTS * WIDTH
+    first = tl.program_id(0) % query_tiles * QUERIES
+    head = tl.program_id(0) // query_tiles % HEADS
+    row = (tl.program_id(0) // query_tiles // HEADS).to(tl.int64)
+
+    start, turn, real = row * length, row * rotation_row_stride, length
+    if lengths_at is not None:
+        seen = tl.load(lengths_at + row).to(tl.int32)
+    if sources_at is not None:  # a packed row has no padding
+        start = tl.load(sources_at + row * length)
+        turn, real = start, seen
+    if offsets_at is not None:
+        offset = tl.load(offsets_at + row * offset_stride).to(tl.int32)
+    if mask_at is not None:
+        mask_at += row * mask_row_stride
+    if cos_at is not None:
+        cos_at += turn * (HEAD // 2)
+        sin_at += turn * (HEAD // 2)
+    if keys_at is not None:
+        keys_at += (row * HEADS + head) * slots * HEAD
+        values_at += (row * HEADS + head) * slots * HEAD
+    queries_at = projected_at + start * STRIDE + head * HEAD
+    own_keys_at = queries_at + (PARTS - 2) * WIDTH
+    own = first + tl.arange(0, QUERIES)
+
+    if mixed_at is not None:  # noqa: SIM102 (the first is decided when compiling)
+        if first < real:
+            query_a, query_b = _positioned(
+                queries_at, own, own < real, query_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF
+            )
+            top = tl.full([QUERIES], _UNSEEN, tl.float32)
+            total = tl.zeros([QUERIES], tl.float32)
+            mixed = tl.zeros([QUERIES, 2 * HALF], tl.float32)
+            end = tl.minimum(seen, first + QUERIES) if CAUSAL else seen
+            if READS_PROMPT:
+                filled = prompt_length
+                if prompt_lengths_at is not None:
+                    filled = tl.load(prompt_lengths_at + row).to(tl.int32)
+                for lowest in range(0, filled, SLOTS):
+                    slot = lowest + tl.arange(0, SLOTS)
+                    key_a, key_b = _halves(keys_at, slot, slot < filled, HEAD, HEAD, HALF)
+                    values = _whole(values_at, slot, slot < filled, HEAD, HEAD, HALF)
+                    sees = (slot < filled)[None, :]
+                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
+            if READS_SLOTS:
+                for lowest in range(0, end, SLOTS):
+                    slot = lowest + tl.arange(0, SLOTS)
+                    ready = slot < end
+                    if not READS_OWN_BACK:
+                        ready &= (slot < offset) | (slot >= offset + length)
+                    key_a, key_b = _halves(keys_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
+                    values = _whole(values_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
+                    sees = _sees(mask_at, own, real, slot, ready, seen, CAUSAL, MASK_BY_QUERY)
+                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
+            if not READS_OWN_BACK:
+                count = tl.minimum(real, end - offset)
+                for lowest in range(0, count, KEYS):
+                    key = lowest + tl.arange(0, KEYS)
+                    key_a, key_b = _positioned(
+                        own_keys_at, key, key < count, key_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF
+                    )
+                    values = _whole(own_keys_at + WIDTH, key, key < count, STRIDE, HEAD, HALF)
+                    sees = _sees(mask_at, own, real, offset + key, key < count, seen, CAUSAL, MASK_BY_QUERY)
+                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
+            channels = tl.arange(0, 2 * HALF)[None, :]
+            to = mixed_at + start * WIDTH + head * HEAD + own[:, None] * WIDTH + channels
+            tl.store(to, mixed / tl.maximum(total, 1)[:, None], (own < real)[:, None] & (channels < HEAD))
+
+    if WRITES:
+        new_a, new_b = _positioned(own_keys_at, own, own < real, key_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF)
+        new_values = _whole(own_keys_at + WIDTH, own, own < real, STRIDE, HEAD, HALF)
+        target = prompt_length + offset + own
+        inside = ((own < written) & (target < slots))[:, None]
+        half, whole = tl.arange(0, HALF)[None, :], tl.arange(0, 2 * HALF)[None, :]
+        tl.store(keys_at + target[:, None] * HEAD + half, new_a, inside & (half < HEAD // 2))
+        tl.store(keys_at + target[:, None] * HEAD + HEAD // 2 + half, new_b, inside & (half < HEAD // 2))
+        tl.store(values_at + target[:, None] * HEAD + whole, new_values, inside & (whole < HEAD))
+
+
+@triton.jit
+def _whole(at, index, there, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+    channels = tl.arange(0, 2 * HALF)[None, :]
+    return tl.load(at + index[:, None] * STRIDE + channels, there[:, None] & (channels < HEAD), 0)
+
+
+@triton.jit
+def _halves(at, index, there, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+    channels = tl.arange(0, HALF)[None, :]
+    own, inside = at + index[:, None] * STRIDE + channels, there[:, None] & (channels < HEAD // 2)
+    return tl.load(own, inside, 0), tl.load(own + HEAD // 2, inside, 0)
+
+
+@triton.jit
+def _positioned(
+    at, index, there, scale_at, cos_at, sin_at, eps, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr
+):
+    """Queries or keys, normed and rotated."""
+    a, b = _halves(at, index, there, STRIDE, HEAD, HALF)
+    a, b = a.to(tl.float32), b.to(tl.float32)
+    channels = tl.arange(0, HALF)[None, :]
+    inside = channels < HEAD // 2
+    if scale_at is not None:
+        inverse = tl.rsqrt(tl.sum(a * a + b * b, 1) / HEAD + eps)[:, None]
+        a *= inverse * tl.load(scale_at + channels, inside, 0).to(tl.float32)
+        b *= inverse * tl.load(scale_at + HEAD // 2 + channels, inside, 0).to(tl.float32)
+    if cos_at is not None:
+        angle = index[:, None] * (HEAD // 2) + channels
+        cos = tl.load(cos_at + angle, there[:, None] & inside, 0).to(tl.float32)
+        sin = tl.load(sin_at + angle, there[:, None] & inside, 0).to(tl.float32)
+        a, b = a * cos - b * sin, b * cos + a * sin
+    return a.to(at.dtype.element_ty), b.to(at.dtype.element_ty)
+
+
+@triton.jit
+def _sees(mask_at, query, real, slot, there, seen, CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr):
+    sees = there[None, :]
+    if CAUSAL:
+        sees = sees & (slot[None, :] <= query[:, None])
+    elif MASK_BY_QUERY:
+        sees = tl.load(mask_at + query[:, None] * seen + slot[None, :], sees & (query < real)[:, None], 0) != 0
+    elif mask_at is not None:
+        sees = tl.load(mask_at + slot[None, :], sees, 0) != 0
+    return sees
+
+
+@triton.jit
+def _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD: tl.constexpr):
+    """Takes one more tile of keys into the running softmax. `ieee` keeps float32 from being cut to 10 bits."""
+    scores = tl.dot(query_a, tl.trans(key_a), input_precision="ieee")
+    scores = tl.dot(query_b, tl.trans(key_b), scores, input_precision="ieee")
+    scores = tl.where(sees, scores * (_LOG2_E / HEAD**0.5), _UNSEEN)
+    new_top = tl.maximum(top, tl.max(scores, 1))
+    weights, fading = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * fading[:, None], input_precision="ieee")
+    return new_top, total * fading + tl.sum(weights, 1), mixed
