@@ -55,7 +55,10 @@ def watched(monkeypatch):
     assert not [each for each in psutil.wait_procs(started, timeout=20)[1] if each.status() != psutil.STATUS_ZOMBIE]
 
 
-def test_two_actors_have_their_own_cores_and_give_local_outputs(tmp_path, two_threads, watched):
+def test_two_actors_have_their_own_cores_and_give_local_outputs(tmp_path, two_threads, watched, monkeypatch):
+    (scratch := tmp_path / ("as-long-as-a-scheduler-makes-it" * 3)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr("tempfile.tempdir", None)
     seen = tmp_path / "seen.txt"
     suite = write_suite(tmp_path, {"pinned": scripted("Affinity", fault=str(seen)), "broken": scripted(fault="raise")})
     run = measure(suite, tmp_path / "ray", local=False, overrides=[("workers", 2)])
@@ -66,6 +69,7 @@ def test_two_actors_have_their_own_cores_and_give_local_outputs(tmp_path, two_th
     assert run.results["status"].tolist() == ["ok", "failed"]
     assert run.results["reason"][1] == "RuntimeError: planted"
     assert run.samples.equals(measure(suite, tmp_path / "local").samples)
+    assert list(scratch.glob("ray/session_2*/logs/raylet.*"))
 
 
 def test_two_workers_train_every_method_as_one_does(tmp_path, two_threads, watched):

@@ -37,6 +37,8 @@ os.environ.update(
 _OBJECT_STORE_BYTES = 2**30  # larger checkpoints spill to disk; the default reserves a third of the memory
 _PLACING_SECONDS = 60  # for Ray to find a device and start a process on it
 _CONNECTING_SECONDS = 5
+_LONGEST_TEMPORARY_PATH = 24  # bytes: a socket's path takes 103, and Ray adds up to 79
+_SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process
 
 
@@ -216,13 +218,34 @@ class PrivateRay(Place):
     ) -> Iterator[list[Station]]:
         ray, here = _import_ray(loopback=True), (str(Path.cwd()), str(Path.home()))
         options = {"num_cpus": sum(setup.threads for setup in setups), "object_store_memory": _OBJECT_STORE_BYTES}
-        with private_home(), _connected(ray, address="local", include_dashboard=False, **options):
+        with (
+            short_temporary_folder() as temporary,
+            private_home(),
+            _connected(ray, address="local", include_dashboard=False, _temp_dir=temporary, **options),
+        ):
             if setups[0].device == "cuda":  # Ray would wait for ever for a GPU that it does not see
                 found = Cluster(resources := [ray.cluster_resources()], resources)
                 if not found.has_gpu or found.capacity(suite.accelerator) < len(setups):
                     raise InputError(f"Ray sees only {found} here; try --local")
             with _manned(_Crew(ray, worker_type, suite, code, here), setups) as stations:
                 yield stations
+
+
+@contextmanager
+def short_temporary_folder() -> Iterator[str]:
+    """Ray's folder, by way of a link if its path is too long for sockets. The files stay where the user wants them."""
+    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray").absolute()
+    if len(bytes(folder)) <= _LONGEST_TEMPORARY_PATH:
+        yield str(folder)
+        return
+    parent = next((each for each in _SHORT_FOLDERS if os.access(each, os.W_OK)), None)
+    if parent is None:
+        most = _LONGEST_TEMPORARY_PATH - len("/ray")
+        raise InputError(f"{folder} is too long for Ray's sockets; set RAY_TMPDIR to a path of {most} bytes or fewer")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="", dir=parent) as short:
+        (link := Path(short, "ray")).symlink_to(folder)
+        yield str(link)
 
 
 @contextmanager
