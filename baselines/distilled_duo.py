@@ -1,5 +1,9 @@
 """DUO for few steps: a teacher that starts on a Gaussian curriculum, then discrete consistency distillation."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
@@ -9,10 +13,13 @@ from baselines.backbone import Backbone
 from baselines.diffusion import SLOPE, training_times
 from baselines.duo import DUO, DUOConfig, DUOSettings, denoise, nelbo
 from baselines.gaussian import SignalRatio
+from harness.errors import InputError
 from harness.method import Batch, Method, Stage
 from harness.nn.marks import training_only
 from harness.nn.prompt import Prompt
-from harness.text import Layout
+from harness.store.checkpoint import Checkpoint
+from harness.store.foreign import empty_unigram
+from harness.text import Codec, Layout
 from harness.train import parallel
 
 _CURRICULUM_LEVELS = 0.95, 0.05  # the signal levels that the published ranges of noise come to
@@ -24,6 +31,7 @@ class DistilledDUOConfig(DUOConfig):
     distillation_share: float = Field(0.05, gt=0, lt=1)  # of the training budget
     rounds: PositiveInt = 5
     first_gap: float = Field(1 / 512, gt=0, le=1)  # in time, between student and teacher; it doubles each round
+    has_teacher: bool = True  # the released student comes alone
 
 
 class DistilledDUOSettings(DUOSettings):
@@ -58,19 +66,42 @@ def leading_coordinates(targets: Tensor, ratio: Tensor, size: int) -> tuple[Tens
 class DistilledDUO(Method):
     config_type = DistilledDUOConfig
     settings_type = DistilledDUOSettings
-    caveat = "keeps its teacher beside it, whose weights count in its parameters and peak memory"
+    general_importer = True  # a released student looks like any DUO
+    caveat = "keeps its teacher, unless it has none, and those weights count in its parameters and peak memory"
 
     def __init__(self, config: DistilledDUOConfig, layout: Layout) -> None:
         super().__init__(config, layout)
-        self.teacher, self.student = DUO(config, layout), DUO(config, layout)
-        self.last_round = training_only(Backbone(config, layout))
-        self.signal_ratio = SignalRatio(layout.vocab_size)
+        if config.has_teacher:
+            self.teacher = DUO(config, layout)
+        self.student = DUO(config, layout)
+        if config.has_teacher:
+            self.last_round = training_only(Backbone(config, layout))
+            self.signal_ratio = SignalRatio(layout.vocab_size)
         self.on_curriculum, self.gap = config.curriculum_share > 0, config.first_gap
 
+    @classmethod
+    def recognises(cls, folder: Path) -> bool:
+        return DUO.recognises(folder)
+
+    @classmethod
+    def files_to_import(cls, folder: Path) -> list[str]:
+        return DUO.files_to_import(folder)
+
+    @classmethod
+    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+        student = DUO.import_checkpoint(folder, task_codec)
+        assert student.tensors is not None
+        tensors = {f"student.{name}": each for name, each in student.tensors.items()} | empty_unigram(student.layout)
+        return replace(student, config=student.config | {"has_teacher": False}, tensors=tensors)
+
     def sample(self, batch: Batch, settings: DistilledDUOSettings) -> Tensor:
+        if not (settings.distilled or self.config.has_teacher):
+            raise InputError("these weights have no teacher for `distilled: false` to sample; run it as a `duo` model")
         return (self.student if settings.distilled else self.teacher).sample(batch, settings)
 
     def stages(self) -> list[Stage]:
+        if not self.config.has_teacher:
+            raise InputError("distilled_duo learns from its teacher; leave out `has_teacher: false` to train it")
         share = self.config.distillation_share
         return [
             Stage("teacher", 1 - share, self.teacher, self._teacher_loss, before_step=self._follow_curriculum),

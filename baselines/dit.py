@@ -1,5 +1,6 @@
 """The released MDLM and DUO checkpoints, which share the DiT layout, moved onto our own backbone."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -13,8 +14,16 @@ from baselines.pretrained import read_config
 from harness.errors import InputError
 from harness.store import hub
 from harness.store.checkpoint import CONFIG, TOKENIZER, WEIGHTS, Checkpoint, read_tensors
-from harness.store.foreign import ForeignOptions, Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
-from harness.text import Layout
+from harness.store.foreign import (
+    ForeignOptions,
+    Transfer,
+    empty_unigram,
+    load_torch_file,
+    refuse_misfits,
+    tensors_in,
+    wanted_tensors,
+)
+from harness.text import Codec, Layout
 
 Name = Literal["mdlm", "duo"]
 
@@ -36,12 +45,13 @@ class _Published(NamedTuple):
     tokenizer: str
     eos: str
     mask_id: int
+    length: int
 
 
 # The config names no text tokenizer, but the size of the vocabulary tells the two released ones apart.
 _PUBLISHED = {
-    50258: _Published("openai-community/gpt2", "<|endoftext|>", 50257),
-    30522: _Published("google-bert/bert-base-uncased", "[CLS]", 103),
+    50258: _Published("openai-community/gpt2", "<|endoftext|>", 50257, 1024),
+    30522: _Published("google-bert/bert-base-uncased", "[CLS]", 103, 128),
 }
 
 
@@ -80,14 +90,22 @@ class _Options(ForeignOptions):
 
 
 def holds_dit(folder: Path, method: Name | None = None) -> bool:
-    """A config with no `model_type` could be either method's."""
+    """A training file alone, or a config with no `model_type`, could be either method's."""
+    if _is_bare(folder):
+        return True
     config = read_config(folder)
     fits_method = method is None or str(config.get("model_type", method)).lower() == method
     return {"hidden_dim", "cond_dim", "n_blocks"} <= config.keys() and fits_method
 
 
-def import_dit(folder: Path, method: Name) -> Checkpoint:
-    options = _Options.parse(read_config(folder), str(folder / CONFIG))
+def _is_bare(folder: Path) -> bool:
+    return any(folder.glob("*.ckpt")) and not any(folder.glob("config.*"))
+
+
+def import_dit(folder: Path, method: Name, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+    path, tensors = _read_weights(folder)
+    stated = _config_from_shapes(path, tensors, task_codec) if _is_bare(folder) else read_config(folder)
+    options = _Options.parse(stated, str(folder / CONFIG))
     if options.time_conditioning not in (None, method == "duo"):
         option = f"time_conditioning: {options.time_conditioning}"
         raise InputError(f"{folder / CONFIG}: {option} is not implemented for {method}")
@@ -95,8 +113,27 @@ def import_dit(folder: Path, method: Name) -> Checkpoint:
     config = options.config | ({"mask_id": _mask_id(folder, size)} if method == "mdlm" else {})
     layout = Layout(size, 0, options.model_length, packed=True)
     empty = Checkpoint(method, config, layout, None, lambda: _tokenizer(folder, size), source=str(folder))
-    move = Transfer(*_read_weights(folder), wanted_tensors(empty))
+    move = Transfer(path, tensors, wanted_tensors(empty))
     return replace(empty, tensors=_move(move, options) | empty_unigram(layout))
+
+
+def _config_from_shapes(
+    path: Path, tensors: dict[str, Tensor], task_codec: Callable[[], Codec] | None
+) -> dict[str, int]:
+    """No shape shows the length, so that is the task's, or else that of the released models."""
+    names = "backbone.vocab_embed.embedding", "backbone.sigma_map.mlp.2.weight", _FREQUENCIES
+    refuse_misfits(path, [name for name in names if name not in tensors], [])
+    embedding, time, frequencies = (tensors[name] for name in names)
+    if not (task_codec or len(embedding) in _PUBLISHED):
+        raise InputError(f"{path} does not say how long its texts are; name it in a suite, or put a {CONFIG} beside it")
+    return {
+        "hidden_dim": embedding.shape[-1],
+        "cond_dim": len(time),
+        "n_blocks": sum(name.endswith(".attn_qkv.weight") for name in tensors),
+        "n_heads": embedding.shape[-1] // (2 * len(frequencies)),
+        "model_length": task_codec().layout.length if task_codec else _PUBLISHED[len(embedding)].length,
+        "vocab_size": len(embedding),
+    }
 
 
 def _mask_id(folder: Path, size: int) -> int:

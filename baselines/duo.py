@@ -105,7 +105,7 @@ class DUO(Diffusion):
 
     @classmethod
     def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return dit.import_dit(folder, "duo")
+        return dit.import_dit(folder, "duo", task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         alpha = 1 - SLOPE * training_times(targets)

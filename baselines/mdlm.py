@@ -46,7 +46,7 @@ class MDLM(Diffusion, Unmasking):
 
     @classmethod
     def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return dit.import_dit(folder, "mdlm")
+        return dit.import_dit(folder, "mdlm", task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """Padding is predicted too: that is how the model chooses a length."""

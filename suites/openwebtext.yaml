@@ -10,6 +10,7 @@ task:
 network: {depth: 12, width: 768, heads: 12, rope_base: 100_000}
 train: {positions: 126_877_696_000, batch_size: 8, warmup_steps: 1000, final_rate_share: 0.1}
 samples: 1024
+time_limit: 21_600  # by estimate, 1,024 steps take 20 minutes a pass on an H100, and a warm-up is two passes
 models:
   ncm:
     config:

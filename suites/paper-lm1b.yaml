@@ -1,4 +1,4 @@
-description: The paper's LM1B comparison, with the released NCM. Its rivals have no released weights and are only timed.
+description: The paper's LM1B comparison, with the released NCM. Its rivals' weights are not on the hub, so they are only timed unless you name them.
 extends: lm1b
 only: [ncm, ar, mdlm, duo, distilled_duo]
 on_cpu: {samples: 2, batch_sizes: 2, repeats: 3}
@@ -19,14 +19,16 @@ models:
   duo:
     weights: random
     config: *dit
-    settings: {steps: 128, posterior: [mixture, full]}
-  distilled_duo: {weights: random, config: *dit, settings: {steps: 4}}
+    settings: {steps: 128, tail: draw, posterior: [mixture, full]}
+  distilled_duo: {weights: random, config: *dit, settings: {steps: 4, tail: draw}}
 claims:
-  source: the NCM paper (arXiv 2610.14162), by way of summaries of it
+  source: the NCM paper (arXiv 2610.14162), by way of summaries of it, and its authors' README where a row says so
   rows:
     - {measure: gen_ppl, of: ncm, published: 93.05, nfe: 12, note: "With penalties. The paper counts level 0, which takes no call."}
     - {measure: entropy, of: ncm, published: 4.31, nfe: 12}
-    - {measure: gen_ppl, of: &duo {model: duo, settings: {steps: 128}}, published: 97.30, nfe: 128}
+    - {measure: gen_ppl, of: ncm, published: 94.76, note: &readme "From the authors' README."}
+    - {measure: entropy, of: ncm, published: 4.32, note: *readme}
+    - {measure: gen_ppl, of: &duo {model: duo, settings: {steps: 128, tail: draw}}, published: 97.30, nfe: 128}
     - {measure: entropy, of: *duo, published: 4.30, nfe: 128}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: full}}, published: 21,
        note: "Against DUO's sampler as published."}

@@ -1,7 +1,8 @@
-description: The paper's OpenWebText comparison, with the released DUO and MDLM. NCM has the paper's shape and is only timed.
+description: The paper's OpenWebText comparison, with the released MDLM, DUO and distilled DUO. NCM has the paper's shape and is only timed.
 extends: openwebtext
 only: [ncm, ar, mdlm, duo, distilled_duo]
 repeats: 3
+time_limit: 86_400  # by estimate, DUO's full posterior takes 1.5 hours a pass on an H100, and a warm-up is two passes
 on_cpu:
   samples: 1
   batch_sizes: 1
@@ -16,17 +17,17 @@ models:
     settings: {steps: 1024}
   duo:
     weights: {hub: s-sahoo/duo}
-    settings: {steps: 1024, posterior: [mixture, full]}
+    settings: {steps: 1024, tail: draw, posterior: [mixture, full]}
   distilled_duo:
-    weights: random
+    weights: {hub: s-sahoo/duo-distilled}
     config: {qk_norm: false, gelu: tanh, attention_bias: false, norm_bias: false, final_norm_bias: false}
-    settings: {steps: 4}
+    settings: {steps: 4, tail: draw}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
     - {measure: gen_ppl, of: ncm, published: 83.12, nfe: 32}
     - {measure: entropy, of: ncm, published: 5.42, nfe: 32}
-    - {measure: gen_ppl, of: &duo {model: duo, settings: {steps: 1024}}, published: 77.69, nfe: 1024}
+    - {measure: gen_ppl, of: &duo {model: duo, settings: {steps: 1024, tail: draw}}, published: 77.69, nfe: 1024}
     - {measure: entropy, of: *duo, published: 5.55, nfe: 1024}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 1024, posterior: full}}, published: 10,
        note: "Against DUO's sampler as published."}

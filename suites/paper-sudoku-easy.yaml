@@ -4,11 +4,12 @@ task: {name: sudoku-easy, clues: 40, release: {subfolder: sudoku/easy}}
 models:
   ncm:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: sudoku/easy}
-    settings: {soft: true, soft_temperature: 4}
+    settings: [{soft: false, temperature: 0}, {soft: true, soft_temperature: 4}]
 claims:
-  source: the NCM paper (arXiv 2610.14162), by way of summaries of it
+  source: the NCM paper (arXiv 2610.14162), by way of summaries of it, and its authors' README where a row says so
   rows:
-    - {measure: solved, of: ncm, published: 99.5, nfe: 12}
+    - {measure: solved, of: {model: ncm, settings: {soft: false, temperature: 0}}, published: 99.5, nfe: 12}
+    - {measure: solved, of: {model: ncm, settings: {soft: true}}, published: 99.55, note: "From the authors' README."}
     - {measure: solved, of: fmlm, published: 97.7, nfe: 16}
-    - {measure: solved, of: {model: duo, settings: {steps: 128}}, published: 96.3, nfe: 128}
+    - {measure: solved, of: {model: duo, settings: {steps: 128, tail: draw}}, published: 96.3, nfe: 128}
     - {measure: solved, of: ar, published: 14.6, nfe: 128}

@@ -9,15 +9,17 @@ models:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: tinystories}
   ar: {weights: random}
   mdlm: {weights: random, settings: {steps: 128}}
-  duo: {weights: random, settings: {steps: 128, posterior: [mixture, full]}}
+  duo: {weights: random, settings: {steps: 128, tail: draw, posterior: [mixture, full]}}
   fmlm: {weights: random, settings: {steps: 4, jumps: 32}}
 claims:
-  source: the NCM paper (arXiv 2610.14162), by way of summaries of it
+  source: the NCM paper (arXiv 2610.14162), by way of summaries of it, and its authors' README where a row says so
   rows:
     - {measure: gen_ppl, of: ncm, published: 15.41}
+    - {measure: gen_ppl, of: ncm, published: 15.54, note: &readme "From the authors' README."}
+    - {measure: entropy, of: ncm, published: 3.97, note: *readme}
     - {measure: gen_ppl, of: ar, published: 8.89, note: &hearsay "A third party's account of the paper."}
     - {measure: gen_ppl, of: mdlm, published: 17.89, note: *hearsay}
-    - {measure: gen_ppl, of: duo, published: 19.63, note: *hearsay}
+    - {measure: gen_ppl, of: {model: duo, settings: {tail: draw}}, published: 19.63, note: *hearsay}
     - {measure: gen_ppl, of: fmlm, published: 15.43, note: *hearsay}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: full}}, published: null}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: mixture}}, published: null}

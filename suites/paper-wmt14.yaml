@@ -7,18 +7,25 @@ on_cpu: {samples: 2, batch_sizes: 2, repeats: 1, models.mdlm.settings.steps: 11,
 models:
   ncm:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: wmt14}
-    settings: [{soft: true, guidance: [0, 1]}, {soft: false, temperature: 0.5, candidates: 12}]
+    settings:
+      - {soft: false, temperature: 0, guidance: [0, 1]}
+      - {soft: true, guidance: [0, 1]}
+      - {soft: false, temperature: 0.5, candidates: 12}
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 64, order: confidence, temperature: 0}}
-  duo: {weights: random, settings: {steps: 128}}
-  e2d2: {weights: random, settings: {steps: 4}}
+  duo: {weights: random, settings: {steps: 128, tail: draw}}
+  e2d2: {weights: random, settings: {steps: 4}}  # the released weights have Qwen3's layers, which ours lacks
 claims:
-  source: the NCM paper (arXiv 2610.14162), by way of summaries of it
+  source: the NCM paper (arXiv 2610.14162), by way of summaries of it, and its authors' README where a row says so
   rows:
-    - {measure: bleu_lower, of: ncm, published: 22.6, nfe: 11, note: "A third party found this to be the lower-cased score."}
-    - {measure: bleu_lower, of: {model: ncm, settings: {guidance: 1}}, published: 23.9, note: "A third party's account."}
+    - {measure: bleu_lower, of: &hard {model: ncm, settings: {soft: false, temperature: 0}}, published: 22.6, nfe: 11,
+       note: "A third party found this to be the lower-cased score."}
+    - {measure: bleu_lower, of: {model: ncm, settings: {soft: false, temperature: 0, guidance: 1}}, published: 23.9,
+       note: "A third party's account."}
+    - {measure: bleu_lower, of: &soft {model: ncm, settings: {soft: true}}, published: 26.20, note: &readme "From the authors' README."}
+    - {measure: bleu, of: *soft, published: 25.27, note: *readme}
     - {measure: bleu_lower, of: {model: ncm, settings: {candidates: 12}}, published: 25.2}
     - {measure: bleu_lower, of: ar, published: 25.2, nfe: 64}
     - {measure: bleu_lower, of: e2d2, published: 24.8, nfe: 64}
-    - {measure: speed_up, of: ncm, over: e2d2, published: null}
-    - {measure: speed_up, of: ncm, over: ar, published: null}
+    - {measure: speed_up, of: *hard, over: e2d2, published: null}
+    - {measure: speed_up, of: *hard, over: ar, published: null}

@@ -18,6 +18,7 @@ from harness.nn.engine import Engine
 from harness.nn.prompt import Prompt
 from harness.store import hub
 from harness.store.weights import open_checkpoint
+from harness.text import Codec, Layout
 
 FREQUENCIES = "backbone.rotary_emb.inv_freq"
 
@@ -141,6 +142,34 @@ def test_a_training_file_gives_its_averages_and_runs_no_code(write, weights, exp
     torch.save(stored | {"ema": {"shadow_params": averages[1:]}}, folder / "last.ckpt")
     with pytest.raises(InputError, match="shadow_params"):
         load(folder, "duo")
+
+
+def test_a_training_file_needs_no_config(tmp_path, weights, expected):
+    torch.save({"state_dict": weights}, tmp_path / "lm1b_duo.ckpt")
+    with pytest.raises(InputError, match="how long"):
+        load(tmp_path, "duo")
+    checkpoint = open_checkpoint(str(tmp_path), "duo", lambda: Codec(Tokenizer(models.BPE()), Layout(40, 0, 20)))
+    backbone = checkpoint.build().backbone
+    assert_matches(backbone.logits(backbone.hidden(expected["noisy"], sigma=expected["sigma"])), expected["logits"])
+    assert checkpoint.layout.length == 20
+    torch.save({"state_dict": {"other.weight": torch.ones(1)}}, tmp_path / "lm1b_duo.ckpt")
+    with pytest.raises(InputError, match="missing tensors"):
+        load(tmp_path, "duo")
+
+
+@torch.no_grad()
+def test_a_released_student_samples_as_that_duo_does_and_counts_no_teacher(write):
+    student, plain = (load(write(model_type="DUO"), method) for method in ("distilled_duo", "duo"))
+
+    def sampled(checkpoint, **settings):
+        model = checkpoint.build()
+        batch = Batch(Prompt(torch.empty(3, 0, dtype=torch.long)), torch.Generator().manual_seed(0))
+        return model.sample(batch, model.settings_type(steps=4, **settings))
+
+    assert torch.equal(sampled(student), sampled(plain))
+    assert student.count_parameters() == plain.count_parameters()
+    with pytest.raises(InputError, match="no teacher"):
+        sampled(student, distilled=False)
 
 
 def test_a_tokenizer_in_the_folder_gives_the_text_and_the_mask(write):

@@ -99,7 +99,8 @@ def test_ncm_decodes_as_the_released_config_does(shared, name):
     suite = load_suite(f"paper-{name}")
     check_settings(suite, "ncm", released, suite.make_task())
     parse = released.method_type.settings_type.model_validate
-    ours, theirs = parse(suite.models["ncm"].setting_grid()[0]), parse(released.settings)
+    theirs = parse(released.settings)
+    ours = next(each for each in map(parse, suite.models["ncm"].setting_grid()) if each.soft == theirs.soft)
     idle = {"temperature"} if theirs.soft else set()
     assert ours.model_dump(exclude=idle) == theirs.model_dump(exclude=idle)
 
@@ -169,6 +170,7 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     keys = shrunk(name, shared / "data" / FILES[name], judge)
     keys |= {"task.release": None} if name == "sudoku" else {}
     suite = "paper-owt" if name == "openwebtext" else f"paper-{name}"
+    keys["models.ncm.settings"] = load_suite(suite).models["ncm"].setting_grid()[0]
     loaded = load_suite(suite, keys.items())
     found = verdicts(
         run := run_plan(make_plan(loaded, None, "random"), tmp_path, InProcess(), Console()), Cell.all_of(run)

@@ -1,5 +1,6 @@
 """Published claims against what the run measured."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,12 +46,12 @@ def named(choice: dict[str, Any]) -> str:
 
 
 def published_points(run: Run) -> list[Cell]:
-    """What the source gives for each model and settings, under a cell's column names."""
+    """The first figures that the source gives for each model and settings, under a cell's column names."""
     points: dict[str, dict[str, Any]] = {}
     for claim in (run.info.get("claims") or {"rows": []})["rows"]:
         if claim["measure"] != SPEED_UP and claim["published"]:
             point = points.setdefault(named(claim["of"]), {"model": claim["of"]["model"], "nfe": claim["nfe"]})
-            point[claim["measure"]] = claim["published"]
+            point.setdefault(claim["measure"], claim["published"])
     return [Cell(point) for point in points.values()]
 
 
@@ -71,8 +72,8 @@ def _judge_speed(claim: dict[str, Any], cell: Cell, rival: Cell, terms: dict[str
         return ratio, NOT_TESTABLE, f"timed at batch {cell['batch_size']}, and the claim is for {terms['batch_size']}"
     if (cell["engine"], cell["precision"]) != ("tuned", "bfloat16"):
         return ratio, NOT_TESTABLE, "a speed-up is tested on the tuned engine in bfloat16"
-    if terms["departures"]:
-        return ratio, NOT_TESTABLE, _departed(terms)
+    if departed := _departed(terms, cell, rival):
+        return ratio, NOT_TESTABLE, departed
     if ratio.value >= (1 - SPEED_MARGIN) * published:
         return ratio, REPRODUCED, f"within {SPEED_MARGIN:.0%}, or better"
     return ratio, NOT_REPRODUCED, f"{1 - ratio.value / published:.0%} short"
@@ -85,8 +86,8 @@ def _judge_quality(claim: dict[str, Any], cell: Cell, terms: dict[str, Any]) -> 
     score, interval = cell.score(column), cell.interval(column)
     if published is None:
         return score, NO_CLAIM, "the source gives no figure"
-    if terms["departures"]:
-        return score, NOT_TESTABLE, _departed(terms)
+    if departed := _departed(terms, cell):
+        return score, NOT_TESTABLE, departed
     if cell["model"] in terms["undertrained"]:
         return score, NOT_TESTABLE, "the model was trained on less than the recipe's budget"
     if cell.inputs < terms["samples"]:  # or a wide interval would confirm anything
@@ -99,5 +100,13 @@ def _judge_quality(claim: dict[str, Any], cell: Cell, terms: dict[str, Any]) -> 
     return score, NOT_REPRODUCED, f"measured {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}"
 
 
-def _departed(terms: dict[str, Any]) -> str:
-    return f"the run departs from the source's setup: {', '.join(terms['departures'])}"
+def _departed(terms: dict[str, Any], *cells: Cell) -> str | None:
+    """A change to one model leaves the claims on the others as they were."""
+    models = {cell["model"] for cell in cells}
+
+    def bears(departure: str) -> bool:
+        named = re.fullmatch(r"--set models\.([^.]+).*|the config of (.+)", departure)
+        return not named or bool(models & {*named.groups()})
+
+    bearing = list(filter(bears, terms["departures"]))
+    return f"the run departs from the source's setup: {', '.join(bearing)}" if bearing else None
