@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
+from harness.common_names import is_ours
 from harness.errors import InputError
 from harness.held_sources import HELD, HeldLoader, hold
 from harness.schema import unknown
@@ -22,7 +23,7 @@ from harness.schema import unknown
 Kind = Literal["method", "task"]
 FILE_MODULE_PREFIX = "ncm_bench_plugin_"
 
-_LIBRARIES = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib")))
 
 loading_since: dict[str, float] = {}  # for each file that a name's import loaded, when that import began
 _adopted: dict[tuple[Kind, str], str] = {}
@@ -77,18 +78,25 @@ def resolve(kind: Kind, name: str) -> Any:
 
 
 @contextmanager
-def faults_reported(what: str) -> Iterator[None]:
-    """A fault in a plug-in is bad input. The message gives the last line of the user's code that it passed."""
+def faults_reported(what: str, wherever_raised: bool = True) -> Iterator[None]:
+    """A fault in a plug-in is bad input. The message gives the last line of the user's code that it passed.
+
+    Without `wherever_raised`, a fault that passed none is our own, and keeps its traceback.
+    """
     try:
         yield
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [
-            each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_LIBRARIES)
-        ]
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
+        if not (frames or wherever_raised):
+            raise
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise InputError(f"{what}: {type(error).__name__}: {error}{place}") from error
+
+
+def _is_users(file: str) -> bool:
+    return not (file.startswith(_LIBRARIES) or is_ours(Path(file))) and Path(file).is_file()
 
 
 def forget_edited_files() -> None:

@@ -63,6 +63,15 @@ def test_a_fault_in_a_plug_in_is_told_with_its_line(fault):
         plan_with(PLUG_IN + fault)
 
 
+def test_a_fault_in_a_plug_in_task_is_told_with_its_line():
+    source = "from suites.tasks.sudoku import Sudoku\nclass Mine(Sudoku):\n    def codec(self): nothing"
+    Path("mine.py").write_text(source)
+    suite = load_suite("demo", [("task.kind", "mine.py:Mine")])
+    for command in make_plan, lambda suite: train_suite(suite, Path("out"), Console()):
+        with pytest.raises(InputError, match=r"NameError.*mine\.py, line 3"):
+            command(suite)
+
+
 def test_a_tree_is_not_clean_while_the_run_loads_an_untracked_file():
     def commit(*names):
         for words in ["init"], ["add", "--force", *names], ["commit", "--no-gpg-sign", "-m", "."]:

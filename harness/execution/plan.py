@@ -99,6 +99,7 @@ class Plan:
     seen: dict[str, np.ndarray]  # for each model whose training inputs are on record, a flag for each example
 
 
+@registry.faults_reported("a plug-in fails", wherever_raised=False)
 def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None = None) -> Plan:
     """`weights` replaces the weights that the suite names."""
     registry.forget_edited_files()

@@ -42,6 +42,7 @@ _SUMMARY_ROWS = 1000
 _BUILDING = threading.Lock()  # building a model seeds a generator that all threads share
 
 
+@registry.faults_reported("a plug-in fails", wherever_raised=False)
 def train_suite(
     suite: Suite, out: Path, console: Console, mlflow: bool = True, place: Place | None = None, workers: int = 1
 ) -> None:

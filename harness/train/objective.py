@@ -1,5 +1,4 @@
-"""What a method's losses give on fixed weights and a fixed batch. An edit to a loss shows here, and one to a sampler
-does not."""
+"""A method's losses on fixed weights and a fixed batch, which tell an edit to a loss from one to a sampler."""
 
 import math
 import random
@@ -17,7 +16,7 @@ from harness.nn.prompt import Prompt, make_prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Layout
 
-_TOLERANCE = 1e-4  # processors round differently
+_TOLERANCES = {"rtol": 1e-4, "atol": 1e-5}  # processors round differently
 _STEPS = 100  # what a stage is told that it will take
 
 
@@ -31,7 +30,7 @@ def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bo
         return True
     now, then = _stage_figures(checkpoint), recorded["stages"]
     return list(now) == list(then) and all(
-        np.allclose(np.array(now[name], float), np.array(then[name], float), _TOLERANCE, 0, equal_nan=True)
+        np.allclose(np.array(now[name], float), np.array(then[name], float), equal_nan=True, **_TOLERANCES)
         for name in now
     )
 
