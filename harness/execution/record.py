@@ -142,6 +142,7 @@ def _figures(measured: Measured, samples: int) -> dict[str, Any]:
         "flops": cost.flops / samples,
         "other_calls": json.dumps(calls, sort_keys=True),
         "rates": json.dumps(rates, sort_keys=True) if rates else None,
+        "kernels": json.dumps(preparation.kernels, sort_keys=True) if preparation.kernels else None,
         "repeats": len(measured.timings),
         "seconds": seconds.value,
         "seconds_low": seconds.low,
