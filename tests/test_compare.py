@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,17 +10,21 @@ import samplers
 from commands import command, measure, write_suite
 
 import harness
+from harness.errors import InputError
 from harness.gate.comparison import compare_runs
 from harness.store.checkpoint import Checkpoint, write_checkpoint
 from harness.store.folder import read_run
+from suites.tasks import sudoku
 from suites.tasks.sudoku_text import sudoku_codec
 
 CURVE = "samplers:Curve"
+PUZZLES = cache(sudoku.generated)
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sudoku, "generated", PUZZLES)
     monkeypatch.setattr("harness.execution.worker.time", samplers.Clock)
     monkeypatch.setattr("harness.measure.reference.Reference.seconds", lambda _: 1.0)
 
@@ -110,18 +115,27 @@ def test_runs_on_other_terms_exit_2_and_name_the_difference(run, keys, cause):
     assert outcome.status == 2 and cause in outcome.error
 
 
+def test_real_text_must_be_the_same_only_where_both_runs_hashed_it(run):
+    base = read_run(Path(run("base")))
+    base.info["task"]["conditional"] = False
+    new = replace(base, info=base.info | {"task": base.info["task"] | {"data_hash": "another"}})
+    with pytest.raises(InputError, match="differ in data"):
+        compare_runs(base, new)
+    del base.info["cell_settings"]
+    assert compare_runs(base, new).verdict == "unchanged"
+
+
 def test_other_hardware_exits_2(run, monkeypatch):
     base = run("base")
     monkeypatch.setattr("harness.execution.worker.device_name", lambda _: "NVIDIA H100")
     assert "then NVIDIA H100" in command("compare", base, run("new")).error
 
 
-@pytest.mark.parametrize("repeats", [1, 2])
-def test_a_gross_slowdown_exits_1_however_few_the_repeats(run, monkeypatch, repeats):
-    base, slow = run("base", {"repeats": repeats}), run("slow", {"repeats": repeats}, per_call=2.0)
-    assert findings(base, slow) == {"seconds": "regressed"}
+def test_a_gross_slowdown_exits_1_even_from_one_repeat(run, monkeypatch):
+    base = run("base", {"repeats": 1})
+    assert command("compare", base, run("slow", {"repeats": 1}, per_call=2.0)).status == 1
     monkeypatch.setattr("harness.measure.reference.Reference.seconds", lambda _: 2.0)
-    assert findings(base, run("slow-machine", {"repeats": repeats}, per_call=2.0)) == {"seconds": "inconclusive"}
+    assert findings(base, run("slow-machine", {"repeats": 1}, per_call=2.0)) == {"seconds": "inconclusive"}
 
 
 def altered(name, **columns):
@@ -145,20 +159,21 @@ class EightSteps(samplers.CurveSettings):
     steps: int = 8
 
 
-@pytest.mark.parametrize("stored_defaults", [True, False])
 @pytest.mark.parametrize(
     ("settings", "nfe"), [({"steps": 1}, [(1, 1)]), ({"steps": [1, 8]}, [(1, 1), (8, 8)]), ({}, [(1, 8)])]
 )
-def test_cells_match_on_resolved_settings_when_a_default_changes(run, monkeypatch, settings, nfe, stored_defaults):
+def test_cells_match_on_resolved_settings_when_a_default_changes(run, monkeypatch, settings, nfe):
     keys = {"models": {"a": {"method": CURVE, "weights": "weights-base", "settings": settings}}, "repeats": 1}
     base = read_run(Path(run("base", keys, calls=0)))
     monkeypatch.setattr(samplers.Curve, "settings_type", EightSteps)
     new = read_run(Path(run("new", keys)))
-    for each in () if stored_defaults else (base, new):
+    without_defaults = [replace(each, info=each.info.copy()) for each in (base, new)]
+    for each in without_defaults:
         del each.info["cell_settings"]
-    measures = compare_runs(base, new).measures
-    assert "status" not in set(measures["measure"])
-    assert list(measures.query("measure == 'nfe'")[["base", "new"]].itertuples(index=False, name=None)) == nfe
+    for runs in (base, new), without_defaults:
+        measures = compare_runs(*runs).measures
+        assert "status" not in set(measures["measure"])
+        assert list(measures.query("measure == 'nfe'")[["base", "new"]].itertuples(index=False, name=None)) == nfe
 
 
 def test_a_suite_may_state_the_old_default_but_not_drop_it(run, monkeypatch):

@@ -248,7 +248,14 @@ def test_history_pages_through_runs_and_marks_the_commit_of_a_step(client, tmp_p
 
 
 @pytest.mark.parametrize(
-    "uri", ["ada:hunter2@127.0.0.1:9", "hunter2@127.0.0.1", "ada:hun/ter2@127.0.0.1", "htp:/a:hunter2@127.0.0.1"]
+    "uri",
+    [
+        "ada:hunter2@127.0.0.1:9",
+        "hunter2@127.0.0.1",
+        "http//a:hunter2@127.0.0.1",
+        "ada:hun/ter2@127.0.0.1",
+        "htp:/a:hunter2@127.0.0.1",
+    ],
 )
 def test_an_address_with_no_sound_scheme_is_refused_without_its_password(tmp_path, monkeypatch, uri):
     monkeypatch.chdir(tmp_path)

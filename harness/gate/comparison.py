@@ -14,7 +14,7 @@ from harness.store.cell_settings import defaults_of, renamed
 from harness.store.cells import StoredCell
 from harness.store.columns import CONDITIONS, merit
 from harness.store.folder import Run, records
-from harness.store.protocol import protocol
+from harness.store.protocol import hashes_its_data, protocol
 from harness.suite import Thresholds
 
 Key = tuple[str, str, int]
@@ -89,6 +89,8 @@ def _by_key(base: Run, new: Run) -> tuple[Cells, Cells]:
 
 def _match(base: Run, olds: Cells, new: Run, news: Cells) -> list[tuple[StoredCell, StoredCell]]:
     terms = [protocol(run) for run in (base, new)]
+    if not (hashes_its_data(base) and hashes_its_data(new)):
+        del terms[0]["data"]
     pairs = [(cell, news[key]) for key, cell in olds.items() if key in news]
     if not pairs:
         what = "batch sizes" if {key[:2] for key in olds} & {key[:2] for key in news} else "models or settings"

@@ -18,7 +18,9 @@ class TrainingLog:
     def __init__(self, suite: str, model: str, params: dict[str, Any]) -> None:
         with explained():
             self._store = Store(suite)
-            self._run = self._store.start(f"train {model}", {"kind": "training", "model": model}, _now())
+            self._run = self._store.start(
+                f"train {model}", {"kind": "training", "suite": suite, "model": model}, _now()
+            )
             self._store.log(self._run, params, [])
         self.ui_command = self._store.ui_command
         self._queue: list[tuple[dict[str, float], int, int]] = []

@@ -34,6 +34,7 @@ from sqlalchemy import URL, make_url
 
 _PAGE = 1000
 _SCHEME = re.compile(r"^[a-zA-Z][\w+.-]*:/+")
+_SERVER = r"[^/]*@|.*:.*@|[^/]+:\d+([/?]|$)"  # a login, or a host with its port
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
 
 
@@ -164,9 +165,7 @@ def paged(search: Callable[..., Any]) -> Iterator[Any]:
 def location() -> tuple[str, Path | None]:
     """The store's address, and its file if it is SQLite."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
-    if not _SCHEME.match(uri) and re.match(
-        r"[^/]*@|[^/]+:\d+(/|\?|$)|[^/]*:.*@", uri
-    ):  # MLflow would take it for a folder
+    if not _SCHEME.match(uri) and re.match(_SERVER, uri):  # MLflow would take it for a folder
         raise ValueError("the address has no scheme; put http:// or https:// before it")
     if not uri.startswith("sqlite:"):
         return uri, None

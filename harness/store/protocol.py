@@ -21,3 +21,12 @@ def protocol(run: Run) -> dict[str, Any]:
         **{f"the scoring of {name}": text for name, text in signatures.items()},
         "the version of the reference workload": info.get("reference_version"),
     }
+
+
+def hashes_its_data(run: Run) -> bool:
+    """A task without prompts has only its real text to hash, which a run reads if it scores a model.
+
+    Runs that store no `cell_settings` left that text out of the hash.
+    """
+    scored = any(model["trained"] for model in run.info["models"].values())
+    return run.info["task"]["conditional"] or (scored and "cell_settings" in run.info)
