@@ -1,10 +1,16 @@
 """Each published figure is judged on a cell with the settings that it was measured with, and on its own data."""
 
+import shutil
+
 import pytest
+from commands import write_suite
 from test_analysis import claimed
 from test_report import cell, run_of
+from tokenizers import Tokenizer, models
 
 from harness import registry
+from harness.execution.plan import make_plan
+from harness.execution.references import references
 from harness.questions import departures_of
 from harness.suite_file import built_in_suites, load_suite
 from reports.analysis.study import Study
@@ -66,3 +72,27 @@ def test_other_data_departs_but_a_restated_value_and_real_weights_for_random_one
 def test_a_change_to_one_model_voids_only_its_own_claims(departure, word):
     run = run_of([cell("ncm", 11, 1.0, bleu=20.0)], "bleu", claims=claimed("bleu", 20.0, departures=[departure]))
     assert [each.word for each in Study.of(run).verdicts] == [word]
+
+
+def departures(suite, overrides=()):
+    return references(make_plan(load_suite(str(suite), overrides)))["claims"]["departures"]
+
+
+def test_a_model_that_was_trained_on_other_data_departs(tmp_path):
+    for clues, expected in (18, []), (20, ["the training data of ar"]):
+        keys = f"only: ar\nsamples: 2\nbatch_sizes: 2\ntask: {{clues: {clues}}}\nclaims: {{source: us, rows: []}}"
+        (tmp_path / "suite.yaml").write_text(f"extends: demo\n{keys}")
+        assert departures(tmp_path / "suite.yaml") == expected
+
+
+def test_released_weights_of_another_size_depart_unless_the_claims_were_made_of_them(shared, tmp_path, monkeypatch):
+    monkeypatch.setattr("suites.tasks.texts.Texts.check_scoring", lambda _: None)
+    shutil.copytree(shared / "fixtures/dit", folder := tmp_path / "duo", copy_function=shutil.copyfile)
+    folder.chmod(0o700)
+    Tokenizer(models.WordLevel({f"w{index}": index for index in range(40)}, "w0")).save(str(folder / "tokenizer.json"))
+    task = {"kind": "texts", "data": str(shared / "data/lm1b/heldout_10-11.txt"), "length": 20, "packed": True}
+    keys = {"task": task | {"tokenizer": {"hub": str(folder), "eos": "w0", "pad": "w1"}}}
+    keys |= {"claims": {"source": "us", "rows": []}}
+    for depth, named, expected in (3, "random", ["the config of duo"]), (2, "random", []), (3, str(folder), []):
+        suite = write_suite(tmp_path, {"duo": {"weights": named}}, network={"depth": depth}, **keys)
+        assert departures(suite, [("models.duo.weights", str(folder))] * (named == "random")) == expected

@@ -1,10 +1,13 @@
 """The cells that a suite's claims and ablations speak of, by number, as `run.json` keeps them."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from harness.execution.fit import task_differences
 from harness.execution.plan import Plan
 from harness.execution.provenance import config_differences
 from harness.questions import Choice, Claims
+from harness.statements import states
 from harness.store.columns import EQUAL_WITHIN
 
 
@@ -33,13 +36,22 @@ def _claims(plan: Plan, claims: Claims) -> dict[str, Any]:
         for name, entrant in plan.entrants.items()
         if entrant.checkpoint.training and entrant.checkpoint.training["positions"] < (1 - EQUAL_WITHIN) * budget
     ]
-    reshaped = [
-        f"the config of {name}"
-        for name, entrant in plan.entrants.items()
-        if entrant.checkpoint.training and config_differences(plan.suite.config_of(name), entrant.checkpoint.config)
-    ]
-    found = {"rows": rows, "undertrained": undertrained, "departures": [*claims.departures, *reshaped]}
+    departures = [*claims.departures, *(each for name in plan.entrants for each in _departures(plan, name))]
+    found = {"rows": rows, "undertrained": undertrained, "departures": departures}
     return claims.model_dump(mode="json") | found
+
+
+def _departures(plan: Plan, name: str) -> Iterator[str]:
+    """Another project's weights are held to the suite's sizes only if they were named after its claims were made."""
+    checkpoint, asked = plan.entrants[name].checkpoint, plan.suite.config_of(name)
+    if not checkpoint.training:
+        named = plan.suite.statements_around_weights(name)
+        swapped_in = named and not states(named.beside | named.after, ("claims",))
+        asked = {key: asked[key] for key in ("depth", "width", "heads") if swapped_in and key in asked}
+    if config_differences(asked, checkpoint.config):
+        yield f"the config of {name}"
+    if checkpoint.training and task_differences(plan.task.terms().data, checkpoint):
+        yield f"the training data of {name}"
 
 
 def _find(plan: Plan, choice: Choice, batch_size: int | None = None) -> int | None:

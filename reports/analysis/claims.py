@@ -105,7 +105,7 @@ def _departed(terms: dict[str, Any], *cells: Cell) -> str | None:
     models = {cell["model"] for cell in cells}
 
     def bears(departure: str) -> bool:
-        named = re.fullmatch(r"--set models\.([^.]+).*|the config of (.+)", departure)
+        named = re.fullmatch(r"--set models\.([^.]+).*|the (?:config|training data) of (.+)", departure)
         return not named or bool(models & {*named.groups()})
 
     bearing = list(filter(bears, terms["departures"]))
