@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.kernels.categorical import draw
 from harness.method import Batch, Method, Stage
 from harness.nn.cache import Cache
-from harness.nn.marks import graphed
+from harness.nn.marks import constant, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.store.checkpoint import Checkpoint
 from harness.text import Codec, Layout
@@ -138,11 +138,20 @@ class NCM(Method):
     def _read(self, prompt: Prompt, room: int) -> tuple[Cache, Tensor | None]:
         """The cached prompt, and level 0's logits where they are read off it. No prompt stands as one EOS."""
         if not prompt.tokens.shape[1]:
-            prompt = Prompt(prompt.tokens.new_full((len(prompt.tokens), 1), self.layout.eos_id or 0))
+            if not self.generator.training and self.generator.level0 != "prompt":
+                return self._cache_of_no_prompt().repeated(len(prompt.tokens), room), None
+            prompt = self._no_prompt(len(prompt.tokens))
         x = self.generator.embed_prompt(prompt.tokens, self.tokenizer.embedding)
         if self.generator.level0 == "prompt":
             return self.generator.read_prompt_and_predict(x, prompt, room)
         return self.generator.read_prompt(x, prompt, room), None
+
+    @constant
+    def _cache_of_no_prompt(self) -> Cache:
+        return self._read(self._no_prompt(1), room=1)[0]
+
+    def _no_prompt(self, rows: int) -> Prompt:
+        return Prompt(self.generator.positions.new_full((rows, 1), self.layout.eos_id or 0))
 
     def _embed_level(self, level: int, latent: Tensor) -> Tensor:
         queries = self.generator.queries

@@ -10,7 +10,7 @@ from harness.kernels.attention import Heads, Sight, attend, attend_in_prompt, ro
 from harness.kernels.categorical import Shaping, choose, choose_and_weigh
 from harness.kernels.packing import Packing
 from harness.kernels.penalties import Penalties, best_in_order
-from harness.kernels.sublayers import add_and_norm
+from harness.kernels.sublayers import add_and_norm, linear, linear_gelu, modulated_norm
 from harness.nn.engine import Engine
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -39,6 +39,11 @@ class Chance(random.Random):
     def below(self, limit, *size):
         return torch.randint(limit, size, generator=self.generator).to(DEVICE)
 
+    def layer(self, module):
+        for parameter in module.to(DEVICE, self.dtype).eval().requires_grad_(False).parameters():
+            parameter.copy_(self.normal(*parameter.shape) * parameter.shape[-1] ** -0.5 + (parameter.ndim == 1))
+        return module
+
     def heads(self):
         width = self.choice([8, 24, 32, 64, 64, 96, 128])
         scales = (1 + self.normal(2, width) / 4).unbind() if self.random() < 0.6 else (None, None)
@@ -57,14 +62,29 @@ class Chance(random.Random):
         return logits[..., :size]
 
 
-def norm_case(chance, seed):
-    batch, length, width = chance.randint(1, 3), chance.randint(1, 4), chance.choice([16, 96, 768, 1100])
-    norm = nn.LayerNorm(width, 1e-5, bias=chance.random() < 0.5).to(DEVICE, chance.dtype).requires_grad_(False)
-    for parameter in norm.parameters():
-        parameter += chance.normal(width) / 4
-    update = chance.normal(batch, length, width) if seed % 4 else None
-    controls = chance.normal([0, 1, batch][seed % 3], 1, 5 * width).split(width, -1)[: 2 if update is None else 3]
-    return chance.normal(batch, length, width) + 2, update, norm, controls if seed % 3 else ()
+def gelu_case(chance, seed):
+    layer = chance.layer(nn.Linear(chance.choice([256, 768]), chance.choice([64, 128]), bias=seed % 3 > 0))
+    x = chance.normal(chance.randint(1, 3), chance.choice([1, 7, 20]), layer.in_features)
+    return x, layer, nn.GELU(["none", "tanh"][seed % 2])
+
+
+def linear_case(chance, seed):
+    x, layer, _ = gelu_case(chance, seed)
+    return x, layer.weight, layer.bias
+
+
+def norm_case(chance, seed, controls=2):
+    """The seeds go through no condition, one for all rows, and one for each."""
+    batch, length, width = chance.randint(1, 3), chance.randint(1, 4), chance.choice([16, 96, 128, 1100])
+    norm = chance.layer(nn.LayerNorm(width, 1e-5, bias=chance.random() < 0.5))
+    made = chance.normal([0, 1, batch][seed % 3], 1, 5 * width).split(width, -1)[:controls]
+    return chance.normal(batch, length, width) + 2, norm, made if seed % 3 else ()
+
+
+def residual_case(chance, seed):
+    x, norm, controls = norm_case(chance, seed, 3)
+    layer = chance.layer(nn.Linear([40, 256, 2048, 2048][seed % 4], x.shape[2], bias=chance.random() < 0.7))
+    return x, chance.normal(*x.shape[:2], layer.in_features), layer, nn.Dropout(0.5).eval(), norm, controls
 
 
 def rotation_case(chance, seed):
@@ -142,7 +162,10 @@ def in_order_case(chance, seed):
 
 # Each operation, what makes its arguments, and how many seeds it takes to go through its cases.
 CASES = {
-    add_and_norm: (norm_case, 12),
+    linear: (linear_case, 6),
+    linear_gelu: (gelu_case, 4),
+    modulated_norm: (norm_case, 6),
+    add_and_norm: (residual_case, 12),
     rotation_at: (rotation_case, 4),
     attend: (attend_case, 56),
     attend_in_prompt: (prompt_case, 18),

@@ -80,5 +80,13 @@ def test_every_kernel_compiles_for_an_h100(monkeypatch):
     script = Path(__file__).with_name("compile_for_h100.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    kernels = {"_add_and_norm", "rotation_kernel", "attention_kernel", "_summarise_chunks", "_choose", "_best_in_order"}
+    kernels = {
+        "_thin_linear",
+        "_add_and_norm",
+        "rotation_kernel",
+        "attention_kernel",
+        "_summarise_chunks",
+        "_choose",
+        "_best_in_order",
+    }
     assert set(done.stdout.split()) == kernels

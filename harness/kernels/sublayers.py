@@ -1,24 +1,36 @@
-"""The work between a block's matrix products, other than attention."""
+"""A block's linear maps, with the work around them that is not attention."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.kernels.operation import operation
 
 
-@operation("sublayers")
-def add_and_norm(
-    x: Tensor, update: Tensor | None, norm: nn.LayerNorm, controls: tuple[Tensor, ...]
-) -> tuple[Tensor, Tensor]:
-    """One sublayer's end and the next one's start: `x` [batch, length, width] with its `update`, and that normed.
-
-    `controls`, if any, are [batch or 1, 1, width] each: the update's gate, if there is one, then a shift and a scale.
-    """
-    if update is not None:
-        x = torch.addcmul(x, update, controls[0]) if controls else x + update
-    return x, torch.addcmul(controls[-2], norm(x), 1 + controls[-1]) if controls else norm(x)
+@operation("sublayers", compiles=False)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear(x, weight, bias)
 
 
 @operation("sublayers", compiles=False)
-def linear_gelu(x: Tensor, linear: nn.Linear, gelu: nn.GELU) -> Tensor:
-    return gelu(linear(x))
+def linear_gelu(x: Tensor, layer: nn.Linear, gelu: nn.GELU) -> Tensor:
+    return gelu(layer(x))
+
+
+@operation("sublayers")
+def modulated_norm(x: Tensor, norm: nn.LayerNorm, controls: tuple[Tensor, ...]) -> Tensor:
+    """`x` is [batch, length, width]. `controls`, if any, are a shift and a scale [batch or 1, 1, width]."""
+    return torch.addcmul(controls[0], norm(x), 1 + controls[1]) if controls else norm(x)
+
+
+@operation("sublayers")
+def add_and_norm(
+    x: Tensor, inner: Tensor, layer: nn.Linear, dropout: nn.Dropout, norm: nn.LayerNorm, controls: tuple[Tensor, ...]
+) -> tuple[Tensor, Tensor]:
+    """One sublayer's end and the next one's start: `x` plus the `layer`'s output for `inner`, and that normed.
+
+    `controls`, if any, are that output's gate, and then the norm's.
+    """
+    update = dropout(layer(inner))
+    x = torch.addcmul(x, update, controls[0]) if controls else x + update
+    return x, modulated_norm(x, norm, controls[1:])

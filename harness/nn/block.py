@@ -3,17 +3,16 @@
 from typing import Literal, Self
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from harness.kernels.attention import Heads, KeysAndValues, Sight, attend, attend_in_prompt
 from harness.kernels.operation import operation
-from harness.kernels.sublayers import add_and_norm, linear_gelu
+from harness.kernels.sublayers import add_and_norm, linear, linear_gelu
 from harness.nn.marks import fused
 from harness.schema import Schema
 
-# [batch or 1, 1, width] each, or none at all: the gate, shift and scale that follow attention, then those after the MLP.
+# None at all, or the gate, shift and scale that follow attention and then the MLP: [batch or 1, 1, width] each.
 Controls = tuple[Tensor, ...]
 
 
@@ -79,7 +78,9 @@ class Block(nn.Module):
         stored: KeysAndValues | None,
     ) -> tuple[Tensor, Tensor]:
         """The new `x` and `normed` [batch, length, width]."""
-        return _after_attention(x, attend(self.qkv(normed), self._heads(), sight, stored), self, following, controls)
+        return _after_attention(
+            x, attend(self._projected(normed), self._heads(), sight, stored), self, following, controls
+        )
 
     @fused
     def store(self, normed: Tensor, sight: Sight, stored: KeysAndValues) -> None:
@@ -91,16 +92,19 @@ class Block(nn.Module):
         self, x: Tensor, normed: Tensor, sight: Sight, following: nn.LayerNorm, controls: Controls, room: int
     ) -> tuple[tuple[Tensor, Tensor], KeysAndValues]:
         """Like a call, for a prompt. It also gives the keys and values, with `room` slots after them."""
-        mixed, stored = attend_in_prompt(self.qkv(normed), self._heads(), sight, room)
+        mixed, stored = attend_in_prompt(self._projected(normed), self._heads(), sight, room)
         return _after_attention(x, mixed, self, following, controls), stored
 
     @fused
     def read_last(self, normed: Tensor, sight: Sight, room: int) -> KeysAndValues:
         return attend_in_prompt(self._without_queries(normed), self._heads(), sight, room)[1]
 
+    def _projected(self, normed: Tensor) -> Tensor:
+        return linear(normed, self.qkv.weight, self.qkv.bias)
+
     def _without_queries(self, normed: Tensor) -> Tensor:
         width = self.qkv.in_features
-        return F.linear(normed, self.qkv.weight[width:], None if self.qkv.bias is None else self.qkv.bias[width:])
+        return linear(normed, self.qkv.weight[width:], None if self.qkv.bias is None else self.qkv.bias[width:])
 
     def _heads(self) -> Heads:
         query, key, width = self.query_norm, self.key_norm, self.qkv.in_features // self.heads
@@ -112,6 +116,6 @@ class Block(nn.Module):
 def _after_attention(
     x: Tensor, mixed: Tensor | None, block: Block, following: nn.LayerNorm, controls: Controls
 ) -> tuple[Tensor, Tensor]:
-    x, normed = add_and_norm(x, block.dropout(block.attention_out(mixed)), block.mlp_norm, controls[:3])
-    update = block.mlp_out(linear_gelu(normed, block.mlp_in, block.gelu))
-    return add_and_norm(x, block.dropout(update), following, controls[3:])
+    x, normed = add_and_norm(x, mixed, block.attention_out, block.dropout, block.mlp_norm, controls[:3])
+    wide = linear_gelu(normed, block.mlp_in, block.gelu)
+    return add_and_norm(x, wide, block.mlp_out, block.dropout, following, controls[3:])

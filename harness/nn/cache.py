@@ -37,6 +37,15 @@ class Cache:
         visible, lengths = (None if each is None else each[rows] for each in (self.visible, self.lengths))
         return Cache(keys, values, self.prompt_length, visible, lengths)
 
+    def repeated(self, rows: int, room: int) -> "Cache":
+        """The prompt of this cache's one row, in each of `rows`, with `room` slots after it."""
+        filled, padding = self.prompt_length, (0, 0, 0, first_room(self.keys[0], self.prompt_length, room))
+        keys, values = (
+            [F.pad(each[:, :, :filled].expand(rows, -1, -1, -1), padding).contiguous() for each in own]
+            for own in (self.keys, self.values)
+        )
+        return Cache(keys, values, filled, None, None)
+
     def _tensors(self) -> list[Tensor]:
         return [*self.keys, *self.values, *(each for each in (self.visible, self.lengths) if each is not None)]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from harness.kernels.operation import run_by
@@ -61,13 +62,13 @@ class Engine:
         return (compiler.seconds() if self.tuned else 0.0) + (self._graphs.seconds if self._graphs else 0.0)
 
     @contextmanager
-    def intercepted(self, interceptor: Interceptor) -> Iterator[None]:
+    def intercepted(self, interceptor: Interceptor | None) -> Iterator[None]:
         """Hand every call of a marked function to `interceptor`."""
-        self._interceptor = interceptor
+        outer, self._interceptor = self._interceptor, interceptor
         try:
             yield
         finally:
-            self._interceptor = None
+            self._interceptor = outer
 
     def _speed_up(self, plain: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
         if mark.graphed:
@@ -85,7 +86,7 @@ class Engine:
     def _remembered(self, plain: Callable[..., Any]) -> Callable[..., Any]:
         @cache
         def once(*args: Any) -> Any:
-            with torch.utils._python_dispatch._disable_current_modes():  # or the first cell would count its FLOPs
+            with _disable_current_modes(), self.intercepted(None):  # or the first cell would count it
                 result = plain(*args)
             self.constants += [each for each in tree_leaves(result) if isinstance(each, Tensor)]
             return result

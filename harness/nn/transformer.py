@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from harness.kernels.attention import Rotation, Sight, rotation_at, spelled_out
 from harness.kernels.operation import kernels_in_use
 from harness.kernels.packing import Packing
-from harness.kernels.sublayers import add_and_norm
+from harness.kernels.sublayers import modulated_norm
 from harness.nn.block import Block, Controls, TransformerShape, modulation_layer
 from harness.nn.cache import Cache, first_room
 from harness.nn.marks import GENERATOR, constant, in_parts, network
@@ -25,7 +25,7 @@ class _Layer(NamedTuple):
     controls: Controls
 
     def normed(self, x: Tensor) -> Tensor:
-        return add_and_norm(x, None, self.block.attention_norm, self.before)[1]
+        return modulated_norm(x, self.block.attention_norm, self.before)
 
 
 class Transformer(nn.Module):

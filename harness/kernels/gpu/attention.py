@@ -13,11 +13,11 @@ from harness.kernels.gpu.launch import early_start
 _WIDEST_HEAD = 128
 _LONG = 128  # beyond this length, keys are normed and rotated once, in a launch of their own, and read back
 _ANGLES_AT_ONCE = 256
+FETCH = True
 
 
 class Tiles(NamedTuple):
     queries: int
-    keys: int  # of the pass itself
     slots: int  # of the cache
     warps: int
     stages: int
@@ -25,12 +25,15 @@ class Tiles(NamedTuple):
 
 def tiles_for(rows: int, length: int, cached: int, head_bytes: int) -> Tiles:
     """A rule on the shape that is served, and on nothing else. `rows` counts every head of every row."""
-    short = min(max(triton.next_power_of_2(length), 16), 64)
-    queries = min(short, 32) if rows < 64 else short
-    slots = min(max(triton.next_power_of_2(cached), 16), 128 if length <= 32 else 64)
+    queries = min(max(triton.next_power_of_2(length), 16), 64)
+    slots = max(triton.next_power_of_2(cached), 16)
     if head_bytes > 128:  # shared memory would not hold more
-        return Tiles(min(queries, 32), min(short, 32), min(slots, 32), 4, 2)
-    return Tiles(queries, short, slots, 4, 3 if cached > _LONG else 2)
+        return Tiles(min(queries, 32), min(slots, 32), 4, 2)
+    return (
+        Tiles(queries, slots, 4, 1)
+        if slots <= 128
+        else Tiles(queries, 128 if rows < 64 else 64, 4, 4 if length <= _LONG else 2)
+    )
 
 
 def rotation_at(positions: Tensor, frequencies: Tensor, dtype: torch.dtype) -> Rotation:
@@ -126,7 +129,8 @@ def _attend(
             length=length, written=written, slots=0 if keys is None else keys.shape[2], query_tiles=query_tiles,
             rotation_row_stride=length if cos is not None and cos.ndim == 4 and len(cos) > 1 else 0, eps=heads.norm_eps,
             HEADS=heads.count, HEAD=heads.width, HALF=max(triton.next_power_of_2(heads.width // 2), 16), PARTS=parts,
-            QUERIES=tiles.queries, KEYS=tiles.keys, SLOTS=tiles.slots, CAUSAL=sight.causal, WRITES=writes,
+            QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries, FETCH=FETCH,
+            CAUSAL=sight.causal, WRITES=writes,
             READS_PROMPT=sight.prompt_length > 0, READS_SLOTS=reads_slots, READS_OWN_BACK=reads_own_back,
             num_warps=tiles.warps, num_stages=tiles.stages, **early_start(),
         )  # fmt: skip

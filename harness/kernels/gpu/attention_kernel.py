@@ -1,4 +1,4 @@
-"""One kernel for every pass: head norms, rotary positions, the write to the cache, and attention with a running softmax.
+"""One kernel for every pass: head norms, rotary positions, the write to the cache, and attention itself.
 
 A head is held as its two halves, which is how rotation pairs its channels. `HALF` is their width, padded for the
 matrix units.
@@ -7,7 +7,7 @@ matrix units.
 import triton
 import triton.language as tl
 
-from harness.kernels.gpu.launch import wait_for_inputs
+from harness.kernels.gpu.launch import fetch_early, wait_for_inputs
 
 _UNSEEN = tl.constexpr(-1e30)
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -34,7 +34,7 @@ def attention_kernel(
     prompt_length, seen, offset, offset_stride, mask_row_stride, length, written, slots, query_tiles,
     rotation_row_stride, eps,
     HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, PARTS: tl.constexpr,
-    QUERIES: tl.constexpr, KEYS: tl.constexpr, SLOTS: tl.constexpr,
+    QUERIES: tl.constexpr, SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr,
     CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr,
     READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr, READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
@@ -43,14 +43,25 @@ def attention_kernel(
     It attends to the cached prompt, to the first `seen` slots after it, and to the pass's own keys. Other programs
     are writing those to the cache, so it makes them again from the projections, unless an earlier launch wrote them.
     """
-    wait_for_inputs(EARLY)
     WIDTH: tl.constexpr = HEADS * HEAD
     STRIDE: tl.constexpr = PARTS * WIDTH
     first = tl.program_id(0) % query_tiles * QUERIES
     head = tl.program_id(0) // query_tiles % HEADS
     row = (tl.program_id(0) // query_tiles // HEADS).to(tl.int64)
+    if keys_at is not None:
+        keys_at += (row * HEADS + head) * slots * HEAD
+        values_at += (row * HEADS + head) * slots * HEAD
+    if EARLY and FETCH and HEAD % 8 == 0 and (READS_PROMPT or READS_SLOTS) and not READS_OWN_BACK:
+        wanted = prompt_length + (seen if READS_SLOTS else 0)
+        if prompt_lengths_at is not None and not READS_SLOTS:  # if it is not yet written, only the fetch is wrong
+            wanted = tl.minimum(tl.maximum(tl.load(prompt_lengths_at + row, volatile=True), 0), wanted).to(tl.int32)
+        fetch_early(keys_at, tl.where(first == 0, wanted * HEAD, 0))
+        fetch_early(values_at, tl.where(first == 0, wanted * HEAD, 0))
+    wait_for_inputs(EARLY)
 
-    start, turn, real = row * length, row * rotation_row_stride, length
+    start, turn, real, filled = row * length, row * rotation_row_stride, length, prompt_length
+    if prompt_lengths_at is not None:
+        filled = tl.load(prompt_lengths_at + row).to(tl.int32)
     if lengths_at is not None:
         seen = tl.load(lengths_at + row).to(tl.int32)
     if sources_at is not None:  # a packed row has no padding
@@ -63,65 +74,65 @@ def attention_kernel(
     if cos_at is not None:
         cos_at += turn * (HEAD // 2)
         sin_at += turn * (HEAD // 2)
-    if keys_at is not None:
-        keys_at += (row * HEADS + head) * slots * HEAD
-        values_at += (row * HEADS + head) * slots * HEAD
     queries_at = projected_at + start * STRIDE + head * HEAD
     own_keys_at = queries_at + (PARTS - 2) * WIDTH
     own = first + tl.arange(0, QUERIES)
+    there = own < real
+    half, whole = tl.arange(0, HALF)[None, :], tl.arange(0, 2 * HALF)[None, :]
 
-    if mixed_at is not None:  # noqa: SIM102 (the first is decided when compiling)
-        if first < real:
-            query_a, query_b = _positioned(
-                queries_at, own, own < real, query_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF
-            )
-            top = tl.full([QUERIES], _UNSEEN, tl.float32)
-            total = tl.zeros([QUERIES], tl.float32)
-            mixed = tl.zeros([QUERIES, 2 * HALF], tl.float32)
-            end = tl.minimum(seen, first + QUERIES) if CAUSAL else seen
-            if READS_PROMPT:
-                filled = prompt_length
-                if prompt_lengths_at is not None:
-                    filled = tl.load(prompt_lengths_at + row).to(tl.int32)
-                for lowest in range(0, filled, SLOTS):
-                    slot = lowest + tl.arange(0, SLOTS)
-                    key_a, key_b = _halves(keys_at, slot, slot < filled, HEAD, HEAD, HALF)
-                    values = _whole(values_at, slot, slot < filled, HEAD, HEAD, HALF)
-                    sees = (slot < filled)[None, :]
-                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
-            if READS_SLOTS:
-                for lowest in range(0, end, SLOTS):
-                    slot = lowest + tl.arange(0, SLOTS)
-                    ready = slot < end
-                    if not READS_OWN_BACK:
-                        ready &= (slot < offset) | (slot >= offset + length)
-                    key_a, key_b = _halves(keys_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
-                    values = _whole(values_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
-                    sees = _sees(mask_at, own, real, slot, ready, seen, CAUSAL, MASK_BY_QUERY)
-                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
-            if not READS_OWN_BACK:
-                count = tl.minimum(real, end - offset)
-                for lowest in range(0, count, KEYS):
-                    key = lowest + tl.arange(0, KEYS)
-                    key_a, key_b = _positioned(
-                        own_keys_at, key, key < count, key_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF
-                    )
-                    values = _whole(own_keys_at + WIDTH, key, key < count, STRIDE, HEAD, HALF)
-                    sees = _sees(mask_at, own, real, offset + key, key < count, seen, CAUSAL, MASK_BY_QUERY)
-                    top, total, mixed = _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD)
-            channels = tl.arange(0, 2 * HALF)[None, :]
-            to = mixed_at + start * WIDTH + head * HEAD + own[:, None] * WIDTH + channels
-            tl.store(to, mixed / tl.maximum(total, 1)[:, None], (own < real)[:, None] & (channels < HEAD))
-
+    # The tile's own loads come first and together, since a short pass is all waiting for memory.
+    cos, sin = _angles(cos_at, sin_at, own, there, HEAD, HALF)
+    if mixed_at is not None:
+        query_a, query_b = _halves(queries_at, own, there, STRIDE, HEAD, HALF)
+    if not READS_OWN_BACK:
+        own_a, own_b = _halves(own_keys_at, own, there, STRIDE, HEAD, HALF)
+        own_values = _whole(own_keys_at + WIDTH, own, there, STRIDE, HEAD, HALF)
+        own_a, own_b = _positioned(own_a, own_b, key_scale_at, cos, sin, eps, cos_at is not None, HEAD, HALF)
     if WRITES:
-        new_a, new_b = _positioned(own_keys_at, own, own < real, key_scale_at, cos_at, sin_at, eps, STRIDE, HEAD, HALF)
-        new_values = _whole(own_keys_at + WIDTH, own, own < real, STRIDE, HEAD, HALF)
-        target = prompt_length + offset + own
-        inside = ((own < written) & (target < slots))[:, None]
-        half, whole = tl.arange(0, HALF)[None, :], tl.arange(0, 2 * HALF)[None, :]
-        tl.store(keys_at + target[:, None] * HEAD + half, new_a, inside & (half < HEAD // 2))
-        tl.store(keys_at + target[:, None] * HEAD + HEAD // 2 + half, new_b, inside & (half < HEAD // 2))
-        tl.store(values_at + target[:, None] * HEAD + whole, new_values, inside & (whole < HEAD))
+        target = (prompt_length + offset + own)[:, None]
+        inside = (own < written)[:, None] & (target < slots)
+        tl.store(keys_at + target * HEAD + half, own_a, inside & (half < HEAD // 2))
+        tl.store(keys_at + target * HEAD + HEAD // 2 + half, own_b, inside & (half < HEAD // 2))
+        tl.store(values_at + target * HEAD + whole, own_values, inside & (whole < HEAD))
+
+    if mixed_at is not None:
+        query_a, query_b = _positioned(query_a, query_b, query_scale_at, cos, sin, eps, cos_at is not None, HEAD, HALF)
+        top = tl.full([QUERIES], _UNSEEN, tl.float32)
+        total = tl.zeros([QUERIES], tl.float32)
+        mixed = tl.zeros([QUERIES, 2 * HALF], tl.float32)
+        end = tl.where(first < real, tl.minimum(seen, first + QUERIES) if CAUSAL else seen, 0)
+        if not READS_OWN_BACK:
+            count = tl.minimum(real, end - offset)
+            sees = _sees(mask_at, own, real, offset + own, own < count, seen, CAUSAL, MASK_BY_QUERY)
+            top, total, mixed = _fold(query_a, query_b, own_a, own_b, own_values, sees, top, total, mixed, HEAD)
+            if SEVERAL_TILES:
+                for tile in tl.range(tl.cdiv(count, QUERIES) - (first < count).to(tl.int32), num_stages=1):
+                    key = (tile + (tile * QUERIES >= first).to(tl.int32)) * QUERIES + tl.arange(0, QUERIES)
+                    key_cos, key_sin = _angles(cos_at, sin_at, key, key < count, HEAD, HALF)
+                    a, b = _halves(own_keys_at, key, key < count, STRIDE, HEAD, HALF)
+                    values = _whole(own_keys_at + WIDTH, key, key < count, STRIDE, HEAD, HALF)
+                    a, b = _positioned(a, b, key_scale_at, key_cos, key_sin, eps, cos_at is not None, HEAD, HALF)
+                    sees_key = _sees(mask_at, own, real, offset + key, key < count, seen, CAUSAL, MASK_BY_QUERY)
+                    top, total, mixed = _fold(query_a, query_b, a, b, values, sees_key, top, total, mixed, HEAD)
+        if READS_PROMPT:
+            for lowest in range(0, filled, SLOTS):
+                slot = lowest + tl.arange(0, SLOTS)
+                key_a, key_b = _halves(keys_at, slot, slot < filled, HEAD, HEAD, HALF)
+                cached = _whole(values_at, slot, slot < filled, HEAD, HEAD, HALF)
+                in_prompt = (slot < filled)[None, :]
+                top, total, mixed = _fold(query_a, query_b, key_a, key_b, cached, in_prompt, top, total, mixed, HEAD)
+        if READS_SLOTS:
+            for lowest in range(0, end, SLOTS):
+                slot = lowest + tl.arange(0, SLOTS)
+                ready = slot < end
+                if not READS_OWN_BACK:
+                    ready &= (slot < offset) | (slot >= offset + length)
+                sees_slot = _sees(mask_at, own, real, slot, ready, seen, CAUSAL, MASK_BY_QUERY)
+                key_a, key_b = _halves(keys_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
+                cached = _whole(values_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
+                top, total, mixed = _fold(query_a, query_b, key_a, key_b, cached, sees_slot, top, total, mixed, HEAD)
+        to = mixed_at + start * WIDTH + head * HEAD + own[:, None] * WIDTH + whole
+        tl.store(to, mixed / tl.maximum(total, 1)[:, None], there[:, None] & (whole < HEAD))
 
 
 @triton.jit
@@ -138,24 +149,28 @@ def _halves(at, index, there, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl
 
 
 @triton.jit
-def _positioned(
-    at, index, there, scale_at, cos_at, sin_at, eps, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr
-):
-    """Queries or keys, normed and rotated."""
-    a, b = _halves(at, index, there, STRIDE, HEAD, HALF)
-    a, b = a.to(tl.float32), b.to(tl.float32)
-    channels = tl.arange(0, HALF)[None, :]
-    inside = channels < HEAD // 2
-    if scale_at is not None:
-        inverse = tl.rsqrt(tl.sum(a * a + b * b, 1) / HEAD + eps)[:, None]
-        a *= inverse * tl.load(scale_at + channels, inside, 0).to(tl.float32)
-        b *= inverse * tl.load(scale_at + HEAD // 2 + channels, inside, 0).to(tl.float32)
+def _angles(cos_at, sin_at, index, there, HEAD: tl.constexpr, HALF: tl.constexpr):
+    cos, sin = 1.0, 0.0
     if cos_at is not None:
-        angle = index[:, None] * (HEAD // 2) + channels
-        cos = tl.load(cos_at + angle, there[:, None] & inside, 0).to(tl.float32)
-        sin = tl.load(sin_at + angle, there[:, None] & inside, 0).to(tl.float32)
+        channels = tl.arange(0, HALF)[None, :]
+        own, inside = index[:, None] * (HEAD // 2) + channels, there[:, None] & (channels < HEAD // 2)
+        cos, sin = tl.load(cos_at + own, inside, 0).to(tl.float32), tl.load(sin_at + own, inside, 0).to(tl.float32)
+    return cos, sin
+
+
+@triton.jit
+def _positioned(first, second, scale_at, cos, sin, eps, ROTATES: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+    """Queries or keys, normed and rotated."""
+    a, b = first.to(tl.float32), second.to(tl.float32)
+    if scale_at is not None:
+        channels = tl.arange(0, HALF)[None, :]
+        scale_a = tl.load(scale_at + channels, channels < HEAD // 2, 0).to(tl.float32)
+        scale_b = tl.load(scale_at + HEAD // 2 + channels, channels < HEAD // 2, 0).to(tl.float32)
+        inverse = tl.rsqrt(tl.sum(a * a + b * b, 1) / HEAD + eps)[:, None]
+        a, b = a * inverse * scale_a, b * inverse * scale_b
+    if ROTATES:
         a, b = a * cos - b * sin, b * cos + a * sin
-    return a.to(at.dtype.element_ty), b.to(at.dtype.element_ty)
+    return a.to(first.dtype), b.to(first.dtype)
 
 
 @triton.jit

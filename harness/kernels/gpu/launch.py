@@ -18,6 +18,24 @@ def early_start() -> dict[str, bool]:
 @triton.jit
 def wait_for_inputs(EARLY: tl.constexpr):
     """Every program calls this before it touches memory."""
-    if EARLY:
+    if EARLY == 2:
+        gdc_launch_dependents()
+        gdc_wait()
+    elif EARLY:
         gdc_wait()
         gdc_launch_dependents()
+
+
+@triton.jit
+def fetch_early(at, count):
+    """Starts `count` numbers on their way into the L2 cache. They must begin and end at multiples of 16 bytes."""
+    tl.inline_asm_elementwise(
+        """{ .reg .pred first; .reg .u32 thread; mov.u32 thread, %tid.x; mov.u32 $0, 0;
+        setp.eq.u32 first, thread, 0; setp.gt.and.s32 first, $2, 0, first;
+        @first cp.async.bulk.prefetch.L2.global [$1], $2; }""",
+        "=r,l,r",
+        [at, count * (at.dtype.element_ty.primitive_bitwidth // 8)],
+        tl.int32,
+        is_pure=False,
+        pack=1,
+    )

@@ -80,8 +80,9 @@ def _summarise(
     masses = torch.empty_like(tops) if with_masses else None
     at_once = min(triton.next_power_of_2(chunks), _CHUNKS_AT_ONCE)
     _summarise_chunks[(rows, triton.cdiv(chunks, at_once))](
-        logits, shares, tops, masses, length, sharpness, deficit, logits.stride(0), size, at_once, **early_start()
-    )
+        logits, shares, tops, masses, length, sharpness, deficit,
+        logits.stride(0), size, at_once, **early_start(),
+    )  # fmt: skip
     return tops, masses
 
 
@@ -160,30 +161,40 @@ def _best_in_order(
     row, positions, chunks = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_LENGTH), tl.arange(0, PADDED_CHUNKS)
     # Each of these says something of the token at each earlier position.
     tokens = tl.full([PADDED_LENGTH], -1, tl.int32)
-    excess = tl.zeros([PADDED_LENGTH], tl.float32)  # its uses beyond its share
+    uses = tl.zeros([PADDED_LENGTH], tl.float32)
+    tops_at += row * length * CHUNKS + chunks
+    next_tops = tl.load(tops_at, chunks < CHUNKS, _NEVER)
     for position in range(length):
-        row_at, left = logits_at + (row * length + position) * STRIDE, length - position
-        tops = tl.load(tops_at + (row * length + position) * CHUNKS + chunks, chunks < CHUNKS, _NEVER)
-        used = tl.load(row_at + tokens, positions < position, _NEVER).to(tl.float32)
-        penalty = adjacency
-        for back in range(tl.minimum(window, position)):
-            used -= tl.where(tokens == tl.sum(tl.where(positions == position - 1 - back, tokens, 0)), penalty, 0)
-            penalty *= decay
-        used += deficit * left / length * tl.maximum(-excess, 0) - frequency * tl.maximum(excess, 0)
-        best, source = tl.max(used, 0, return_indices=True)
-        token = tl.sum(tl.where(positions == source, tokens, 0))
+        # One position after another is all waiting for memory, so each makes its loads together.
+        row_at, left, tops = logits_at + (row * length + position) * STRIDE, length - position, next_tops
         lead, chunk = tl.max(tops, 0, return_indices=True)
+        next_tops = tl.load(tops_at + (position + 1) * CHUNKS, (chunks < CHUNKS) & (left > 1), _NEVER)
+        used = tl.load(row_at + tokens, positions < position, _NEVER).to(tl.float32)
+        excess = uses - tl.load(shares_at + tokens, positions < position, 0) * length
+        scores = _as_if_unused(row_at, shares_at, chunk, deficit * left, SIZE)
+        recency, weight = tl.zeros([PADDED_LENGTH], tl.float32), 1.0
+        for back in range(tl.minimum(window, position)):
+            recency += tl.where(tokens == tl.sum(tl.where(positions == position - 1 - back, tokens, 0)), weight, 0)
+            weight *= decay
+        used += deficit * left / length * tl.maximum(-excess, 0) - frequency * tl.maximum(excess, 0)
+        best, source = tl.max(used - adjacency * recency, 0, return_indices=True)
+        token = tl.sum(tl.where(positions == source, tokens, 0))
         while lead > best:
-            ids = chunk * _CHUNK + tl.arange(0, _CHUNK)
-            scores = _scores(row_at, ids, SIZE) + deficit * left * tl.load(shares_at + ids, ids < SIZE, 0)
             top, index = tl.max(scores, 0, return_indices=True)
             while (top > best) & (tl.sum((tokens == chunk * _CHUNK + index).to(tl.int32)) > 0):
-                scores = tl.where(ids == chunk * _CHUNK + index, _NEVER, scores)
+                scores = tl.where(tl.arange(0, _CHUNK) == index, _NEVER, scores)
                 top, index = tl.max(scores, 0, return_indices=True)
             token, best = tl.where(top > best, chunk * _CHUNK + index, token), tl.maximum(top, best)
             tops = tl.where(chunks == chunk, _NEVER, tops)
             lead, chunk = tl.max(tops, 0, return_indices=True)
+            if lead > best:
+                scores = _as_if_unused(row_at, shares_at, chunk, deficit * left, SIZE)
         tokens = tl.where(positions == position, token, tokens)
-        same = tokens == token
-        excess = tl.where(same, tl.sum(same.to(tl.float32)) - tl.load(shares_at + token) * length, excess)
+        uses = tl.where(tokens == token, tl.sum((tokens == token).to(tl.int32)).to(tl.float32), uses)
     tl.store(tokens_at + row * length + positions, tokens, positions < length)
+
+
+@triton.jit
+def _as_if_unused(row_at, shares_at, chunk, bonus, SIZE: tl.constexpr):
+    ids = chunk * _CHUNK + tl.arange(0, _CHUNK)
+    return _scores(row_at, ids, SIZE) + bonus * tl.load(shares_at + ids, ids < SIZE, 0)

@@ -1,46 +1,66 @@
 """A residual, its gate, a norm and its modulation in one kernel, and GELU inside the product before it."""
 
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor, nn
 
 from harness.kernels.gpu.launch import early_start, wait_for_inputs
+from harness.kernels.gpu.linear import thin_linear
 
 _WIDEST = 16_384  # a row must fit one program's registers
 _PER_WARP = 256
 
 
-def add_and_norm(
-    x: Tensor, update: Tensor | None, norm: nn.LayerNorm, controls: tuple[Tensor, ...]
-) -> tuple[Tensor, Tensor]:
-    length, width = x.shape[1:]
-    if width > _WIDEST:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    thin = thin_linear(x, weight, bias)
+    return F.linear(x, weight, bias) if thin is None else thin[0]
+
+
+def linear_gelu(x: Tensor, layer: nn.Linear, gelu: nn.GELU) -> Tensor:
+    """cuBLAS has only the tanh form. It is within 5e-4 of the exact one, so it stands in for that in bfloat16 alone."""
+    if (thin := thin_linear(x, layer.weight, layer.bias, gelu.approximate)) is not None:
+        return thin[0]
+    if layer.bias is None or not x.is_cuda or (gelu.approximate == "none" and x.dtype != torch.bfloat16):
         return NotImplemented
+    return torch._addmm_activation(layer.bias, x.flatten(0, 1), layer.weight.T, use_gelu=True).unflatten(0, x.shape[:2])
+
+
+def modulated_norm(x: Tensor, norm: nn.LayerNorm, controls: tuple[Tensor, ...]) -> Tensor:
+    return NotImplemented if x.shape[2] > _WIDEST else _launch(x, None, norm, controls)[1]
+
+
+def add_and_norm(
+    x: Tensor, inner: Tensor, layer: nn.Linear, dropout: nn.Dropout, norm: nn.LayerNorm, controls: tuple[Tensor, ...]
+) -> tuple[Tensor, Tensor]:
+    if x.shape[2] > _WIDEST or (dropout.training and dropout.p):
+        return NotImplemented
+    thin = thin_linear(inner, layer.weight, layer.bias, may_split=True)
+    return _launch(x, layer(inner)[None] if thin is None else thin, norm, controls)
+
+
+def _launch(
+    x: Tensor, updates: Tensor | None, norm: nn.LayerNorm, controls: tuple[Tensor, ...]
+) -> tuple[Tensor, Tensor]:
+    """`updates` [splits, batch, length, width] add up to the update."""
+    length, width = x.shape[1:]
     x, block = x.contiguous(), triton.next_power_of_2(width)
-    summed, normed = x if update is None else torch.empty_like(x), torch.empty_like(x)
+    summed, normed = x if updates is None else torch.empty_like(x), torch.empty_like(x)
     gate, shift, scale = (None, None, None, *controls)[-3:]
     _add_and_norm[(x.numel() // width,)](
-        x, None if update is None else update.contiguous(), summed, normed, norm.weight, norm.bias,
-        gate, shift, scale, length, norm.eps,
+        x, updates, summed, normed, norm.weight, norm.bias, gate, shift, scale, length, norm.eps,
         CONTROL_STRIDE=0 if shift is None or len(shift) == 1 else shift.stride(0),
-        WIDTH=width, BLOCK=block, num_warps=min(max(block // _PER_WARP, 1), 16), **early_start(),
+        SPLITS=0 if updates is None else len(updates), WIDTH=width, BLOCK=block,
+        num_warps=min(max(block // _PER_WARP, 1), 16), **early_start(),
     )  # fmt: skip
     return summed, normed
-
-
-def linear_gelu(x: Tensor, linear: nn.Linear, gelu: nn.GELU) -> Tensor:
-    """cuBLAS has only the tanh form. It is within 5e-4 of the exact one, which is less than bfloat16's rounding."""
-    if linear.bias is None or not x.is_cuda or (gelu.approximate == "none" and x.dtype != torch.bfloat16):
-        return NotImplemented
-    wide = torch._addmm_activation(linear.bias, x.flatten(0, 1), linear.weight.T, use_gelu=True)
-    return wide.unflatten(0, x.shape[:2])
 
 
 @triton.jit(do_not_specialize=["length"])
 def _add_and_norm(
     x_at, update_at, summed_at, normed_at, weight_at, bias_at, gate_at, shift_at, scale_at, length, eps,
-    CONTROL_STRIDE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
+    CONTROL_STRIDE: tl.constexpr, SPLITS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """One position."""
     wait_for_inputs(EARLY)
@@ -59,7 +79,9 @@ def _add_and_norm(
         factor *= scale
         addend = addend * scale + tl.load(shift_at + control, inside, 0).to(tl.float32)
     if update_at is not None:
-        update = tl.load(update_at + own, inside, 0).to(tl.float32)
+        update = tl.zeros_like(x)
+        for split in tl.static_range(SPLITS):
+            update += tl.load(update_at + split * tl.num_programs(0) * WIDTH + own, inside, 0).to(tl.float32)
         if gate_at is not None:
             update *= tl.load(gate_at + control, inside, 0).to(tl.float32)
         x += update
