@@ -15,7 +15,7 @@ KeysAndValues = tuple[Tensor, Tensor]  # [batch, heads, slots, head width]
 
 
 class Heads(NamedTuple):
-    count: int
+    number: int
     width: int  # of one
     query_scale: Tensor | None  # the weights of the RMS norms, if there are any
     key_scale: Tensor | None
@@ -89,7 +89,7 @@ def attend_in_prompt(projected: Tensor, heads: Heads, sight: Sight, room: int) -
 @operation(compiles=False, in_training=True)
 def _split(projected: Tensor, heads: Heads, rotation: Rotation | None) -> tuple[Tensor | None, Tensor, Tensor]:
     """Queries, if there are any, keys and values: [batch, length, heads, head width] each."""
-    *queries, keys, values = projected.unflatten(-1, (-1, heads.count, heads.width)).unbind(2)
+    *queries, keys, values = projected.unflatten(-1, (-1, heads.number, heads.width)).unbind(2)
     own = _positioned(queries[0], heads.query_scale, heads.norm_eps, rotation) if queries else None
     return own, _positioned(keys, heads.key_scale, heads.norm_eps, rotation), values
 

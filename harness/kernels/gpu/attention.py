@@ -90,7 +90,7 @@ def _covers(projected: Tensor, heads: Heads, sight: Sight) -> bool:
 
 
 def _empty_slots(like: Tensor, heads: Heads, batch: int, slots: int) -> KeysAndValues:
-    size = batch, heads.count, slots, heads.width
+    size = batch, heads.number, slots, heads.width
     return like.new_empty(size), like.new_empty(size)
 
 
@@ -112,7 +112,7 @@ def _attend(
     varying: dict[str, Any],
 ) -> Tensor | None:
     """The first `written` slots of the pass are filled: with its keys and values, and beyond them with zeros."""
-    (batch, length), width = size, heads.count * heads.width
+    (batch, length), width = size, heads.number * heads.width
     parts = projected.shape[2] // width
     mixed = projected.new_empty(*projected.shape[:2], width) if parts == 3 else None
     cos, sin = sight.rotation or (None, None)
@@ -121,14 +121,14 @@ def _attend(
     def launch(mixed: Tensor | None, writes: bool, reads_own_back: bool) -> None:
         reads_slots = sees_earlier or reads_own_back
         cached = max(sight.prompt_length, varying["seen"] if reads_slots else 0)
-        tiles = tiles_for(batch * heads.count, length, cached, heads.width * projected.element_size())
+        tiles = tiles_for(batch * heads.number, length, cached, heads.width * projected.element_size())
         query_tiles = triton.cdiv(written if writes else length, tiles.queries)
-        attention_kernel[(query_tiles * heads.count * batch,)](
+        attention_kernel[(query_tiles * heads.number * batch,)](
             projected.contiguous(), mixed, keys, values, heads.query_scale, heads.key_scale, cos, sin,
             **_DEFAULTS | varying,
             length=length, written=written, slots=0 if keys is None else keys.shape[2], query_tiles=query_tiles,
             rotation_row_stride=length if cos is not None and cos.ndim == 4 and len(cos) > 1 else 0, eps=heads.norm_eps,
-            HEADS=heads.count, HEAD=heads.width, HALF=max(triton.next_power_of_2(heads.width // 2), 16), PARTS=parts,
+            HEADS=heads.number, HEAD=heads.width, HALF=max(triton.next_power_of_2(heads.width // 2), 16), PARTS=parts,
             QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries, FETCH=FETCH,
             CAUSAL=sight.causal, WRITES=writes,
             READS_PROMPT=sight.prompt_length > 0, READS_SLOTS=reads_slots, READS_OWN_BACK=reads_own_back,

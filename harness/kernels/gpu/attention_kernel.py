@@ -7,7 +7,7 @@ matrix units.
 import triton
 import triton.language as tl
 
-from harness.kernels.gpu.launch import fetch_early, wait_for_inputs
+from harness.kernels.gpu.launch import Pointer, Value, fetch_early, wait_for_inputs
 
 _UNSEEN = tl.constexpr(-1e30)
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -18,8 +18,9 @@ _SIZES += ["query_tiles", "rotation_row_stride"]
 
 @triton.jit(do_not_specialize=["count"])
 def rotation_kernel(
-    positions_at, frequencies_at, cos_at, sin_at, count, PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr
-):
+    positions_at: Pointer, frequencies_at: Pointer, cos_at: Pointer, sin_at: Pointer, count: Value,
+    PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
+) -> None:  # fmt: skip
     wait_for_inputs(EARLY)
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     angles = tl.load(positions_at + own // PAIRS, own < count, 0).to(tl.float32) * tl.load(frequencies_at + own % PAIRS)
@@ -29,15 +30,16 @@ def rotation_kernel(
 
 @triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=["mask_at", "offsets_at"])
 def attention_kernel(
-    projected_at, mixed_at, keys_at, values_at, query_scale_at, key_scale_at, cos_at, sin_at,
-    mask_at, offsets_at, prompt_lengths_at, lengths_at, sources_at,
-    prompt_length, seen, offset, offset_stride, mask_row_stride, length, written, slots, query_tiles,
-    rotation_row_stride, eps,
-    HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, PARTS: tl.constexpr,
-    QUERIES: tl.constexpr, SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr,
-    CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr,
-    READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr, READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+    projected_at: Pointer, mixed_at: Pointer, keys_at: Pointer, values_at: Pointer, query_scale_at: Pointer,
+    key_scale_at: Pointer, cos_at: Pointer, sin_at: Pointer, mask_at: Pointer, offsets_at: Pointer,
+    prompt_lengths_at: Pointer, lengths_at: Pointer, sources_at: Pointer, prompt_length: Value, seen: Value,
+    offset: Value, offset_stride: Value, mask_row_stride: Value, length: Value, written: Value, slots: Value,
+    query_tiles: Value, rotation_row_stride: Value, eps: Value,
+    HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, PARTS: tl.constexpr, QUERIES: tl.constexpr,
+    SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr, CAUSAL: tl.constexpr,
+    MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr, READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr,
+    READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
+) -> None:  # fmt: skip
     """One tile of queries, in one head of one row.
 
     It attends to the cached prompt, to the first `seen` slots after it, and to the pass's own keys. Other programs
@@ -136,20 +138,29 @@ def attention_kernel(
 
 
 @triton.jit
-def _whole(at, index, there, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+def _whole(
+    at: Pointer, index: Value, there: Value,
+    STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr,
+) -> Value:  # fmt: skip
     channels = tl.arange(0, 2 * HALF)[None, :]
     return tl.load(at + index[:, None] * STRIDE + channels, there[:, None] & (channels < HEAD), 0)
 
 
 @triton.jit
-def _halves(at, index, there, STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+def _halves(
+    at: Pointer, index: Value, there: Value,
+    STRIDE: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr,
+) -> tuple[Value, Value]:  # fmt: skip
     channels = tl.arange(0, HALF)[None, :]
     own, inside = at + index[:, None] * STRIDE + channels, there[:, None] & (channels < HEAD // 2)
     return tl.load(own, inside, 0), tl.load(own + HEAD // 2, inside, 0)
 
 
 @triton.jit
-def _angles(cos_at, sin_at, index, there, HEAD: tl.constexpr, HALF: tl.constexpr):
+def _angles(
+    cos_at: Pointer, sin_at: Pointer, index: Value, there: Value,
+    HEAD: tl.constexpr, HALF: tl.constexpr,
+) -> tuple[Value, Value]:  # fmt: skip
     cos, sin = 1.0, 0.0
     if cos_at is not None:
         channels = tl.arange(0, HALF)[None, :]
@@ -159,7 +170,10 @@ def _angles(cos_at, sin_at, index, there, HEAD: tl.constexpr, HALF: tl.constexpr
 
 
 @triton.jit
-def _positioned(first, second, scale_at, cos, sin, eps, ROTATES: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr):
+def _positioned(
+    first: Value, second: Value, scale_at: Pointer, cos: Value, sin: Value, eps: Value,
+    ROTATES: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr,
+) -> tuple[Value, Value]:  # fmt: skip
     """Queries or keys, normed and rotated."""
     a, b = first.to(tl.float32), second.to(tl.float32)
     if scale_at is not None:
@@ -174,7 +188,10 @@ def _positioned(first, second, scale_at, cos, sin, eps, ROTATES: tl.constexpr, H
 
 
 @triton.jit
-def _sees(mask_at, query, real, slot, there, seen, CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr):
+def _sees(
+    mask_at: Pointer, query: Value, real: Value, slot: Value, there: Value, seen: Value,
+    CAUSAL: tl.constexpr, MASK_BY_QUERY: tl.constexpr,
+) -> Value:  # fmt: skip
     sees = there[None, :]
     if CAUSAL:
         sees = sees & (slot[None, :] <= query[:, None])
@@ -186,7 +203,11 @@ def _sees(mask_at, query, real, slot, there, seen, CAUSAL: tl.constexpr, MASK_BY
 
 
 @triton.jit
-def _fold(query_a, query_b, key_a, key_b, values, sees, top, total, mixed, HEAD: tl.constexpr):
+def _fold(
+    query_a: Value, query_b: Value, key_a: Value, key_b: Value, values: Value, sees: Value, top: Value, total: Value,
+    mixed: Value,
+    HEAD: tl.constexpr,
+) -> tuple[Value, Value, Value]:  # fmt: skip
     """Takes one more tile of keys into the running softmax. `ieee` keeps float32 from being cut to 10 bits."""
     scores = tl.dot(query_a, tl.trans(key_a), input_precision="ieee")
     scores = tl.dot(query_b, tl.trans(key_b), scores, input_precision="ieee")

@@ -1,10 +1,14 @@
 """What every kernel's launch shares."""
 
 from functools import cache
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+Pointer: TypeAlias = tl.tensor  # or `None`, in which case the code that uses it is left out
+Value: TypeAlias = tl.tensor  # a number, or a tile of them
 
 
 @cache
@@ -16,7 +20,7 @@ def early_start() -> dict[str, bool]:
 
 
 @triton.jit
-def wait_for_inputs(EARLY: tl.constexpr):
+def wait_for_inputs(EARLY: tl.constexpr) -> None:
     """Every program calls this before it touches memory."""
     if EARLY == 2:
         gdc_launch_dependents()
@@ -27,7 +31,7 @@ def wait_for_inputs(EARLY: tl.constexpr):
 
 
 @triton.jit
-def fetch_early(at, count):
+def fetch_early(at: Pointer, count: Value) -> None:
     """Starts `count` numbers on their way into the L2 cache. They must begin and end at multiples of 16 bytes."""
     tl.inline_asm_elementwise(
         """{ .reg .pred first; .reg .u32 thread; mov.u32 thread, %tid.x; mov.u32 $0, 0;

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.kernels.gpu.launch import early_start, fetch_early, wait_for_inputs
+from harness.kernels.gpu.launch import Pointer, Value, early_start, fetch_early, wait_for_inputs
 
 
 class Tiles(NamedTuple):
@@ -46,9 +46,10 @@ def thin_linear(
 
 @triton.jit(do_not_specialize=["row_count"])
 def _thin_linear(
-    x_at, weight_at, bias_at, result_at, row_count, column_count, depth, own_depth,
+    x_at: Pointer, weight_at: Pointer, bias_at: Pointer, result_at: Pointer, row_count: Value, column_count: Value,
+    depth: Value, own_depth: Value,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, GELU: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     first, split = tl.program_id(0) * COLUMNS, tl.program_id(2)
     if EARLY:  # noqa: SIM102 (this is decided when compiling)
         if tl.program_id(1) == 0:  # no kernel writes the weights, so they need not wait

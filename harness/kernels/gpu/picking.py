@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from harness.kernels.categorical import Shaping
-from harness.kernels.gpu.launch import early_start, wait_for_inputs
+from harness.kernels.gpu.launch import Pointer, Value, early_start, wait_for_inputs
 from harness.kernels.penalties import Penalties
 
 _CHUNK = tl.constexpr(256)
@@ -54,7 +54,8 @@ def best_in_order(logits: Tensor, unigram: Tensor, penalties: Penalties) -> Tens
     _best_in_order[(batch,)](
         rows, shares, tops, tokens, length,
         float(penalties.frequency), deficit, float(penalties.adjacency), float(penalties.decay), penalties.window,
-        rows.stride(0), size, triton.next_power_of_2(tops.shape[1]), triton.next_power_of_2(length), num_warps=1, **early_start(),
+        rows.stride(0), size, triton.next_power_of_2(tops.shape[1]), triton.next_power_of_2(length),
+        num_warps=1, **early_start(),
     )  # fmt: skip
     return tokens
 
@@ -87,15 +88,16 @@ def _summarise(
 
 
 @triton.jit
-def _scores(row_at, ids, SIZE: tl.constexpr):
+def _scores(row_at: Pointer, ids: Value, SIZE: tl.constexpr) -> Value:
     return tl.load(row_at + ids, ids < SIZE, _NEVER).to(tl.float32)
 
 
 @triton.jit(do_not_specialize=["length"])
 def _summarise_chunks(
-    logits_at, shares_at, tops_at, masses_at, length, sharpness, deficit,
+    logits_at: Pointer, shares_at: Pointer, tops_at: Pointer, masses_at: Pointer, length: Value, sharpness: Value,
+    deficit: Value,
     STRIDE: tl.constexpr, SIZE: tl.constexpr, AT_ONCE: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
     row, chunks = tl.program_id(0).to(tl.int64), tl.program_id(1) * AT_ONCE + tl.arange(0, AT_ONCE)
@@ -113,7 +115,7 @@ def _summarise_chunks(
 
 
 @triton.jit
-def _invert(weights, uniform, COUNT: tl.constexpr):
+def _invert(weights: Value, uniform: Value, COUNT: tl.constexpr) -> tuple[Value, Value]:
     """The interval that `uniform` falls in, and how far along it, in float64. It is never an empty interval."""
     weights, indices = weights.to(tl.float64), tl.arange(0, COUNT)
     starts, target = tl.cumsum(weights, 0) - weights, uniform * tl.sum(weights)
@@ -124,9 +126,10 @@ def _invert(weights, uniform, COUNT: tl.constexpr):
 
 @triton.jit(do_not_specialize=["uniform_stride"], do_not_specialize_on_alignment=["uniforms_at"])
 def _choose(
-    logits_at, tops_at, masses_at, uniforms_at, others_at, chosen_at, chances_at, uniform_stride, sharpness,
+    logits_at: Pointer, tops_at: Pointer, masses_at: Pointer, uniforms_at: Pointer, others_at: Pointer,
+    chosen_at: Pointer, chances_at: Pointer, uniform_stride: Value, sharpness: Value,
     STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
     row, chunks = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_CHUNKS)
@@ -152,9 +155,11 @@ def _choose(
 
 @triton.jit(do_not_specialize=["length", "window"])
 def _best_in_order(
-    logits_at, shares_at, tops_at, tokens_at, length, frequency, deficit, adjacency, decay, window,
-    STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr, PADDED_LENGTH: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+    logits_at: Pointer, shares_at: Pointer, tops_at: Pointer, tokens_at: Pointer, length: Value, frequency: Value,
+    deficit: Value, adjacency: Value, decay: Value, window: Value,
+    STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr, PADDED_LENGTH: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:  # fmt: skip
     """One row. The winner is a token used before, or lies in a chunk whose top, as if unused, beats the best so far."""
     wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
@@ -195,6 +200,6 @@ def _best_in_order(
 
 
 @triton.jit
-def _as_if_unused(row_at, shares_at, chunk, bonus, SIZE: tl.constexpr):
+def _as_if_unused(row_at: Pointer, shares_at: Pointer, chunk: Value, bonus: Value, SIZE: tl.constexpr) -> Value:
     ids = chunk * _CHUNK + tl.arange(0, _CHUNK)
     return _scores(row_at, ids, SIZE) + bonus * tl.load(shares_at + ids, ids < SIZE, 0)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
-from harness.kernels.gpu.launch import early_start, wait_for_inputs
+from harness.kernels.gpu.launch import Pointer, Value, early_start, wait_for_inputs
 from harness.kernels.gpu.linear import thin_linear
 
 _WIDEST = 16_384  # a row must fit one program's registers
@@ -59,9 +59,10 @@ def _launch(
 
 @triton.jit(do_not_specialize=["length"])
 def _add_and_norm(
-    x_at, update_at, summed_at, normed_at, weight_at, bias_at, gate_at, shift_at, scale_at, length, eps,
+    x_at: Pointer, update_at: Pointer, summed_at: Pointer, normed_at: Pointer, weight_at: Pointer, bias_at: Pointer,
+    gate_at: Pointer, shift_at: Pointer, scale_at: Pointer, length: Value, eps: Value,
     CONTROL_STRIDE: tl.constexpr, SPLITS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One position."""
     wait_for_inputs(EARLY)
     columns = tl.arange(0, BLOCK)
