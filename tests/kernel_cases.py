@@ -120,9 +120,9 @@ def attend_case(chance, seed):
         visible = None if lengths is None else torch.arange(before, device=DEVICE) < lengths.view(-1, 1, 1, 1)
         window = before + (length if mask is None else seen)
         sight = sight._replace(prompt_length=before, visible=visible, lengths=lengths, window=window)
-        stored = chance.normal(2, batch, heads.count, before + seen + 2, heads.width).unbind()
+        stored = chance.normal(2, batch, heads.number, before + seen + 2, heads.width).unbind()
     parts = 2 if prompt and kind == "no queries" else 3
-    return chance.normal(batch, length, parts * heads.count * heads.width), heads, sight, stored
+    return chance.normal(batch, length, parts * heads.number * heads.width), heads, sight, stored
 
 
 def prompt_case(chance, seed):
@@ -137,7 +137,7 @@ def prompt_case(chance, seed):
             rows = 1, int(lengths.sum())
             sight = sight._replace(packing=Packing.of(mask, rows[1]))
     sight = sight._replace(rotation=chance.rotation(heads, rows[1]), causal=causal)
-    projected = chance.normal(*rows, (2 if seed % 5 == 4 else 3) * heads.count * heads.width)
+    projected = chance.normal(*rows, (2 if seed % 5 == 4 else 3) * heads.number * heads.width)
     return projected, heads, sight, chance.choice([0, 1, 50])
 
 
