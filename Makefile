@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 RUN ?= $(BIN)/python
 gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(INSTALLED))
 	$(RUN) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'gpu-check needs a CUDA device')"
-	$(RUN) -m pytest -m gpu tests/test_gpu.py tests/test_nvml.py
+	$(RUN) -m pytest -m gpu tests/harness/engine/test_gpu.py tests/harness/measure/test_nvml.py
 	$(RUN) -m benchmarks.speed $(if $(MODELS),--models $(MODELS))
 
 $(INSTALLED): pyproject.toml constraints.txt

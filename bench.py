@@ -64,7 +64,7 @@ def _console(stderr: bool = False) -> "Console":
 
 
 def _overrides(assignments: list[str] | None, **flags: Any) -> list[tuple[str, Any]]:
-    from harness.suite_file import parse_assignment
+    from harness.suite.file import parse_assignment
 
     return [
         *map(parse_assignment, assignments or []),
@@ -112,7 +112,7 @@ def run(
 ) -> None:
     """Measure a suite's models, and write a run folder with its report."""
     from harness.store.folder import check_free, check_writable, default_folder
-    from harness.suite_file import load_suite
+    from harness.suite.file import load_suite
 
     flags = {"samples": samples, "batch_sizes": batch_size or None, "repeats": repeats, "seed": seed, "engine": engine}
     overrides = _overrides(assignments, **flags)
@@ -123,15 +123,15 @@ def run(
     else:
         check_free(folder)
     if dry_run:
-        from harness.execution.dry_run import dry_run as describe
+        from harness.commands.dry_run import dry_run as describe
 
         print("\n".join(describe(loaded, input_file, weights)))
         return
 
     with _resumable(*["--out", folder] * (not out), *["--resume"] * (not resume)):
-        from harness.execution.job import run_plan
-        from harness.execution.places import open_place
-        from harness.execution.plan import make_plan
+        from harness.runner.job import run_plan
+        from harness.runner.plan import make_plan
+        from harness.workers.selection import open_place
 
         if not no_mlflow:
             require("mlflow", "add --no-mlflow")
@@ -152,7 +152,7 @@ def run(
             page = render([folder])
         console.print(f"\nReport: {page}", soft_wrap=True)
         if not no_mlflow:
-            from harness.store.mlflow_sink import log_run_or_give_up
+            from harness.store.mlflow.sink import log_run_or_give_up
 
             try:
                 console.print(log_run_or_give_up(folder, len(result.results)).sentence, soft_wrap=True)
@@ -167,7 +167,7 @@ def sync(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folder
     """Upload stored runs to MLflow. What it has already is not added again."""
     require("mlflow", "copy the run folder to a machine that has it")
 
-    from harness.store.mlflow_sink import log_run
+    from harness.store.mlflow.sink import log_run
 
     for folder in runs:
         print(log_run(folder).sentence)
@@ -187,15 +187,15 @@ def train(
 ) -> None:
     """Train a suite's models under one budget. Run it again to resume."""
     from harness.store.folder import check_writable
-    from harness.suite_file import load_suite
+    from harness.suite.file import load_suite
 
     overrides = _overrides(assignments, seed=seed, **{"train.engine": engine})
     loaded = load_suite(suite, overrides, models)
     folder = out or loaded.default_weights_folder()
     check_writable(folder)
     with _resumable():
-        from harness.execution.places import open_place
         from harness.train.job import train_suite
+        from harness.workers.selection import open_place
 
         if not no_mlflow:
             require("mlflow", "add --no-mlflow")
@@ -212,8 +212,8 @@ def train(
 @app.command(cls=_Command)
 def check(suite: SuiteName, models: Models = None, engine: Engine = None, assignments: Assignments = None) -> None:
     """Test that each model's method keeps the contract: training, saving, loading, engines, batches and seeds."""
-    from harness.conformance import check_suite
-    from harness.suite_file import load_suite
+    from harness.commands.check import check_suite
+    from harness.suite.file import load_suite
 
     failed = False
     for finding in check_suite(load_suite(suite, _overrides(assignments, engine=engine), models)):
@@ -239,9 +239,9 @@ def sample(
     revision: Annotated[str | None, Option(help="Of the hub repository.")] = None,
 ) -> None:
     """Show a model's outputs."""
-    from harness.execution import preview
-    from harness.files import check_characters
-    from harness.suite import HubFolder
+    from harness.commands import sample as preview
+    from harness.data.files import check_characters
+    from harness.suite.schema import HubFolder
 
     check_characters("".join(prompt or []), "--prompt is not in the terminal's encoding")
     overrides = _overrides(assignments)
@@ -370,8 +370,8 @@ def baseline(run: Annotated[str, Argument(metavar="RUN", help="A run folder or a
 @app.command("list")
 def list_built_in() -> None:
     """List the suites, methods and kinds of task."""
-    from harness import registry
-    from harness.suite_file import built_in_suites, load_suite
+    from harness.suite import registry
+    from harness.suite.file import built_in_suites, load_suite
 
     print("Suites")
     for suite in map(load_suite, built_in_suites()):
@@ -382,7 +382,7 @@ def list_built_in() -> None:
 @app.command()
 def doctor() -> None:
     """Say what this machine can run and measure."""
-    from harness.execution.doctor import findings
+    from harness.commands.doctor import findings
 
     for subject, finding in findings():
         print(f"{subject:<20}{finding}")

@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from baselines import gpt2, pretrained
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.left_to_right import Progress, up_to_the_end, window_for
+from baselines.importers import gpt2, pretrained
+from baselines.parts.left_to_right import Progress, up_to_the_end, window_for
+from harness.data.text import Codec, Layout
 from harness.method import Batch, Method, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
-from harness.store.checkpoint import Checkpoint
-from harness.text import Codec, Layout
 from harness.train import parallel
+from harness.weights.checkpoint import Checkpoint
 
 
 class ARConfig(BackboneConfig):

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from harness.data.text import Layout
 from harness.nn.cache import Cache
 from harness.nn.marks import GENERATOR, compiled, constant, fused, network
 from harness.nn.prompt import Prompt
 from harness.nn.transformer import Transformer, TransformerShape, aligned, table
-from harness.text import Layout
 
 _TIME_FEATURES = 256
 

@@ -11,17 +11,17 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from baselines import pretrained
 from baselines.ar import LeftToRight
-from baselines.dit import holds_dit
+from baselines.importers import pretrained
+from baselines.importers.dit import holds_dit
+from harness.data.text import Codec, Layout
 from harness.errors import InputError
 from harness.method import PenalisedSettings, Stage
 from harness.nn.marks import GENERATOR, network
 from harness.nn.prompt import Guidance, Prompt
 from harness.schema import Schema
-from harness.store.checkpoint import CONFIG, Checkpoint
-from harness.store.foreign import empty_unigram, refuse_misfits
-from harness.text import Codec, Layout
+from harness.weights.checkpoint import CONFIG, Checkpoint
+from harness.weights.foreign import empty_unigram, refuse_misfits
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # it differs by architecture and by release
 _PROBE_TOLERANCE = 1e-3  # as a share of the size of the logits

@@ -10,17 +10,17 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from baselines.backbone import Backbone
-from baselines.diffusion import SLOPE, training_times
 from baselines.duo import DUO, DUOConfig, DUOSettings, denoise, nelbo
-from baselines.gaussian import SignalRatio
+from baselines.parts.diffusion import SLOPE, training_times
+from baselines.parts.gaussian import SignalRatio
+from harness.data.text import Codec, Layout
 from harness.errors import InputError
 from harness.method import Batch, Method, Stage
 from harness.nn.marks import training_only
 from harness.nn.prompt import Prompt
-from harness.store.checkpoint import Checkpoint
-from harness.store.foreign import empty_unigram
-from harness.text import Codec, Layout
 from harness.train import parallel
+from harness.weights.checkpoint import Checkpoint
+from harness.weights.foreign import empty_unigram
 
 _CURRICULUM_LEVELS = 0.95, 0.05  # the signal levels that the published ranges of noise come to
 _SHARPNESS = 1000

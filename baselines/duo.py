@@ -9,17 +9,17 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from baselines import dit
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.diffusion import SLOPE, Diffusion, training_times
+from baselines.importers import dit
+from baselines.parts.diffusion import SLOPE, Diffusion, training_times
+from harness.data.text import Codec, Layout
 from harness.kernels.categorical import Shaping, choose_and_weigh, draw, probabilities
 from harness.method import Batch, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed, picking, picking_by_operations
 from harness.nn.prompt import Guidance, Prompt
-from harness.store.checkpoint import Checkpoint
-from harness.text import Codec, Layout
 from harness.train import parallel
+from harness.weights.checkpoint import Checkpoint
 
 _LAST_TIME = 1e-5
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.left_to_right import (
+from baselines.parts.left_to_right import (
     Progress,
     block_before,
     block_masks,
@@ -16,13 +16,13 @@ from baselines.left_to_right import (
     seen_through,
     up_to_the_end,
 )
-from baselines.unmasking import Order, Unmasking, UnmaskingSettings, reveal_counts
+from baselines.parts.unmasking import Order, Unmasking, UnmaskingSettings, reveal_counts
+from harness.data.text import Layout
 from harness.method import Batch
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed, network
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import Transformer
-from harness.text import Layout
 from harness.train import parallel
 
 Caches = tuple[Cache, Cache]  # the encoder's and the decoder's

@@ -11,15 +11,15 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.diffusion import Diffusion
-from baselines.gaussian import SignalRatio
-from baselines.unmasking import Unmasking
+from baselines.parts.diffusion import Diffusion
+from baselines.parts.gaussian import SignalRatio
+from baselines.parts.unmasking import Unmasking
+from harness.data.text import Layout
 from harness.method import UNDECIDED, Batch, Settings
 from harness.nn.cache import Cache
 from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import table
-from harness.text import Layout
 from harness.train import parallel
 
 _PINNED = 32  # one self-distilling row in this many makes the whole jump

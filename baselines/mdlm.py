@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from baselines import dit
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.diffusion import SLOPE, Diffusion, training_times
-from baselines.unmasking import Unmasking, UnmaskingSettings, reveal_counts
+from baselines.importers import dit
+from baselines.parts.diffusion import SLOPE, Diffusion, training_times
+from baselines.parts.unmasking import Unmasking, UnmaskingSettings, reveal_counts
+from harness.data.text import Codec, Layout
 from harness.method import UNDECIDED, Batch
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
-from harness.store.checkpoint import Checkpoint
-from harness.text import Codec, Layout
 from harness.train import parallel
+from harness.weights.checkpoint import Checkpoint
 
 _REVEAL_BUCKET = 16  # steps reveal varying numbers of positions; rounding up keeps the shapes few
 

@@ -11,13 +11,13 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.ar import AR, ARConfig
-from baselines.left_to_right import stopping, up_to_the_end, window_for
+from baselines.parts.left_to_right import stopping, up_to_the_end, window_for
+from harness.data.text import Layout
 from harness.kernels.categorical import Shaping, draw, likeliest, probabilities
 from harness.method import UNDECIDED, Batch, Method, Settings, Stage
 from harness.nn.marks import graphed, network, picking
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transfers import Reader
-from harness.text import Layout
 from harness.train import parallel
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from rich.console import Console
 
-from harness.execution.in_process import InProcess
-from harness.execution.job import run_plan
-from harness.execution.plan import make_plan
+from harness.runner.job import run_plan
+from harness.runner.plan import make_plan
 from harness.store.folder import Run, records
-from harness.suite_file import load_suite
+from harness.suite.file import load_suite
+from harness.workers.in_process import InProcess
 
 PLUG_INS = Path(__file__).with_name("plug_ins.py")
 Row = dict[str, Any]

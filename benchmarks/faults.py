@@ -78,8 +78,8 @@ class Trial:
         if self.driver.wait() != 0:
             raise SystemExit(f"the run failed:\n{self.log.read_text()}")
         self.server.wait()
-        from harness.store.mlflow_sink import log_run
-        from harness.store.mlflow_source import fetch_run
+        from harness.store.mlflow.sink import log_run
+        from harness.store.mlflow.source import fetch_run
 
         parent = log_run(self.out).run_id
         assert log_run(self.out).run_id == parent
@@ -95,7 +95,7 @@ class Trial:
         assert found == list(enumerate(run.results["seconds"]))
 
     def _logged(self) -> list:
-        from harness.store.mlflow_store import existing_store
+        from harness.store.mlflow.client import existing_store
 
         with existing_store() as client:
             experiment = client.get_experiment_by_name(self.suite.stem)

@@ -48,10 +48,10 @@ models:
 """
 RUN = """
 import sys, pathlib, rich.console
-from harness.execution.in_process import InProcess
-from harness.execution.job import run_plan
-from harness.execution.plan import make_plan
-from harness.suite_file import load_suite
+from harness.workers.in_process import InProcess
+from harness.runner.job import run_plan
+from harness.runner.plan import make_plan
+from harness.suite.file import load_suite
 run_plan(make_plan(load_suite("suite.yaml")), pathlib.Path(sys.argv[1]), InProcess(), rich.console.Console(quiet=True))
 """
 

@@ -16,11 +16,11 @@ import pandas as pd
 from rich.console import Console
 
 import harness
-from harness.execution.in_process import InProcess
-from harness.execution.job import run_plan
-from harness.execution.plan import make_plan
+from harness.runner.job import run_plan
+from harness.runner.plan import make_plan
 from harness.store.folder import Run, write_run
-from harness.suite_file import load_suite
+from harness.suite.file import load_suite
+from harness.workers.in_process import InProcess
 
 BENCH = Path(__file__).parents[1] / "bench.py"
 CELLS, SAMPLES, RUNS, STEP_AT = 500, 1000, 2000, 1234
@@ -50,7 +50,8 @@ def report(demo: Run, rng: np.random.Generator) -> None:
 
 def history(demo: Run, rng: np.random.Generator) -> None:
     """Parents alone are logged, with their parameters and summaries, since `history` reads no child."""
-    from harness.store import mlflow_sink, mlflow_store
+    from harness.store.mlflow import client as mlflow_store
+    from harness.store.mlflow import sink as mlflow_sink
 
     store = mlflow_store.Store("demo")
     for number in range(RUNS):

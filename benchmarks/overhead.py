@@ -7,7 +7,7 @@ detokenizing, which the protocol puts on the clock. Every output has its full le
 """
 
 from benchmarks.common import PLUG_INS, measure, print_table
-from harness.suite_file import load_suite
+from harness.suite.file import load_suite
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.data.text import Layout
 from harness.method import Batch, Method, Settings
 from harness.nn.transformer import TransformerShape
 from harness.schema import Schema
-from harness.text import Layout
 
 
 class Generate(Method):

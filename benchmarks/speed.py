@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.common import PLUG_INS, Row, measure, print_table
-from harness.execution.provenance import versions
-from harness.suite_file import load_suite
+from harness.runner.provenance import versions
+from harness.suite.file import load_suite
 
 AR, GENERATE, MDLM, DUO, NCM = "ar-lm1b", "generate", "mdlm-lm1b", "duo-lm1b", "ncm-lm1b"
 

@@ -12,10 +12,10 @@ from rich.console import Console
 
 from benchmarks.common import print_table
 from harness.measure.ceiling import flops_per_second
-from harness.nn.device import choose_precision, default_device, device_name
-from harness.store.checkpoint import read_checkpoint
-from harness.suite_file import load_suite
+from harness.suite.file import load_suite
+from harness.system.device import choose_precision, default_device, device_name
 from harness.train.job import train_suite
+from harness.weights.checkpoint import read_checkpoint
 
 TASK = {
     "kind": "synthetic",

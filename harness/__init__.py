@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from harness.common_names import SharedPackages
+from harness.system.common_names import SharedPackages
 
 sys.meta_path.insert(0, SharedPackages())
 

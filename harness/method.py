@@ -13,15 +13,15 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from harness.data.text import Codec, Layout
 from harness.kernels.categorical import Shaping
 from harness.kernels.penalties import Penalties
 from harness.nn.picker import Picker
 from harness.nn.prompt import Prompt
 from harness.schema import Schema
-from harness.text import Codec, Layout
 
 if TYPE_CHECKING:
-    from harness.store.checkpoint import Checkpoint
+    from harness.weights.checkpoint import Checkpoint
 
 UNDECIDED = -1  # in a traced step, a position that holds no token yet
 

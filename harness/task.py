@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from harness.data.text import Codec
 from harness.metrics.score import Score
 from harness.schema import Schema
-from harness.text import Codec
 
 Split = Literal["validation", "test"]
 

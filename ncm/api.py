@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
+from harness.data.text import Codec
 from harness.errors import InputError
 from harness.method import Batch
 from harness.nn.prompt import Prompt
-from harness.store.checkpoint import Checkpoint, holds_checkpoint, read_checkpoint
-from harness.store.weights import local_folder
-from harness.text import Codec
+from harness.weights.checkpoint import Checkpoint, holds_checkpoint, read_checkpoint
+from harness.weights.opening import local_folder
 from ncm.config import NCMSettings
 from ncm.model import NCM
 from ncm.released import import_release

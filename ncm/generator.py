@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.data.text import Layout
 from harness.nn.cache import Cache
 from harness.nn.marks import GENERATOR, compiled, constant, fused, network
 from harness.nn.prompt import Prompt
 from harness.nn.transformer import Transformer, table
-from harness.text import Layout
 from ncm.config import NCMConfig
 from ncm.levels import REACH, cache_slots
 from ncm.resampling import NeighbourConv

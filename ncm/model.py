@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.data.text import Codec, Layout
 from harness.errors import InputError
 from harness.kernels.categorical import draw
 from harness.method import Batch, Method, Stage
 from harness.nn.cache import Cache
 from harness.nn.marks import constant, graphed
 from harness.nn.prompt import Guidance, Prompt
-from harness.store.checkpoint import Checkpoint
-from harness.text import Codec, Layout
 from harness.train import parallel
+from harness.weights.checkpoint import Checkpoint
 from ncm.config import NCMConfig, NCMSettings
 from ncm.generator import Generator
 from ncm.released import import_release

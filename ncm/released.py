@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.data.text import Codec
 from harness.errors import InputError
-from harness.store.checkpoint import Checkpoint
-from harness.store.foreign import Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
-from harness.text import Codec
+from harness.weights.checkpoint import Checkpoint
+from harness.weights.foreign import Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
 from ncm.config import NCMConfig, TokenizerConfig
 from ncm.released_config import CONFIG, Release, read_release
 from ncm.released_text import ReleasedText

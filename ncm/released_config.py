@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from harness.files import read_text
-from harness.store.foreign import ForeignOptions
-from harness.yaml_reader import parse_yaml
+from harness.data.files import read_text
+from harness.data.yaml_reader import parse_yaml
+from harness.weights.foreign import ForeignOptions
 
 CONFIG = "config.yaml"
 

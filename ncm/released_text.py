@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from harness import registry
+from harness.data.files import load_plain_pickle
+from harness.data.text import Codec, Layout, byte_level
 from harness.errors import InputError
-from harness.files import load_plain_pickle
-from harness.store import hub
-from harness.text import Codec, Layout, byte_level
+from harness.suite import registry
+from harness.weights import hub
 from ncm.released_config import Release
 
 # Known here so that a model opens without its text tokenizer.

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.store.atomic import write_bytes
 from harness.store.folder import FIGURES_FOLDER, INFO_FILE, REPORT_FILE, TABLES_FOLDER, check_writable
+from harness.system.atomic import write_bytes
 
 Files = dict[str, bytes]  # by path within the folder
 

@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from harness.errors import InputError
-from harness.store.atomic import write_bytes
 from harness.store.columns import SUMMARY_MEASURES
 from harness.store.folder import check_writable, records
+from harness.system.atomic import write_bytes
 from reports import formats
 from reports.canvas import STYLE, choose_scale, panel_grid
 from reports.cells import Cell

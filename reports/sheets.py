@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.metrics.score import Score
-from harness.questions import SPEED_UP
 from harness.store.columns import per_sample
+from harness.suite.questions import SPEED_UP
 from reports import formats
 from reports.analysis.budgets import MOST_EXCESS, Contest
 from reports.analysis.claims import QUALITY_MARGIN, SPEED_MARGIN, Verdict, named

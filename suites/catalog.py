@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from harness.data.text import Layout
 from harness.task import Task
-from harness.text import Layout
 
 SUITE_FOLDER = Path(__file__).parent
 
@@ -16,12 +16,12 @@ BUILT_IN = {
         "distilled_duo": "baselines.distilled_duo:DistilledDUO",
         "fmlm": "baselines.fmlm:FMLM",
         "e2d2": "baselines.e2d2:E2D2",
-        "aurora": "baselines.aurora:Aurora",
+        "aurora": "baselines.aurora.method:Aurora",
         "speculative": "baselines.speculative:Speculative",
         "causal_lm": "baselines.causal_lm:CausalLM",
     },
     "task": {
-        "sudoku": "suites.tasks.sudoku:Sudoku",
+        "sudoku": "suites.tasks.sudoku.task:Sudoku",
         "pairs": "suites.tasks.pairs:Pairs",
         "texts": "suites.tasks.texts:Texts",
         "synthetic": "suites.tasks.synthetic:Synthetic",
@@ -31,7 +31,7 @@ BUILT_IN = {
 
 def task_for(layout: Layout) -> Task | None:
     """The task that a bare checkpoint is for, where its layout gives that away."""
-    from suites.tasks.sudoku import Sudoku
+    from suites.tasks.sudoku.task import Sudoku
 
     candidates = Sudoku(name="sudoku-6x6", size=6), Sudoku(name="sudoku-9x9", size=9)
     return next((task for task in candidates if task.codec().layout == layout), None)

@@ -22,5 +22,5 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCM_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        patch.setattr("harness.execution.worker.LEAST_SECONDS", 0.0)  # hundreds of tiny cells would each loop
+        patch.setattr("harness.workers.worker.LEAST_SECONDS", 0.0)  # hundreds of tiny cells would each loop
         yield

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from harness.common_names import ROOT
 from harness.errors import InputError
-from harness.gate.checkout import git
+from harness.system.common_names import ROOT
+from harness.system.git import git
 
 
 def ranks(ancestors: dict[str, int | None]) -> dict[str, int]:

@@ -29,7 +29,7 @@ def history(suite: str | None = None) -> pd.DataFrame:
 
 def mlflow_source() -> ModuleType:
     require("mlflow", "name run folders")
-    return import_module("harness.store.mlflow_source")
+    return import_module("harness.store.mlflow.source")
 
 
 def _open(run: str | Path) -> Run:

@@ -15,7 +15,7 @@ from harness.store.cells import StoredCell
 from harness.store.columns import CONDITIONS, merit
 from harness.store.folder import Run, records
 from harness.store.protocol import hashes_its_data, protocol
-from harness.suite import Thresholds
+from harness.suite.schema import Thresholds
 
 Key = tuple[str, str, int]
 Cells = dict[Key, StoredCell]

@@ -6,10 +6,10 @@ import sysconfig
 from pathlib import Path
 from types import ModuleType
 
-from harness import registry
 from harness.errors import InputError
-from harness.execution.plan import Plan
-from harness.gate.checkout import git, repository
+from harness.runner.plan import Plan
+from harness.suite import registry
+from harness.system.git import git, repository
 
 
 def check_own_code(plan: Plan, working_tree: Path) -> None:

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from harness.common_names import PACKAGES, ROOT
 from harness.errors import InputError
-from harness.gate.checkout import check_out, commit_of, repository
 from harness.gate.comparison import Comparison, Key, compare_runs, gate_thresholds, matched_cells
 from harness.gate.statistics import INCONCLUSIVE, REGRESSED, Ratio, interleaved, verdict
 from harness.metrics.paired import LEVEL
 from harness.store.cells import StoredCell
 from harness.store.folder import Run, read_run
+from harness.system.common_names import PACKAGES, ROOT
+from harness.system.git import check_out, commit_of, repository
 
 DEFAULT_SECONDS = 90.0
 _ROUNDS_TO_CONFIRM = 3  # a gross slowdown, while there is time

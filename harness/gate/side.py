@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from harness.errors import InputError
-from harness.execution.heats import heats_of
-from harness.execution.in_process import OwnStation
-from harness.execution.placement import worker_setups
-from harness.execution.plan import Plan, make_plan
-from harness.execution.precision import with_precision
-from harness.execution.provenance import describe_run
-from harness.execution.record import entries_of, finish, real_text_scores
-from harness.execution.schedule import Schedule
-from harness.execution.worker import Worker
 from harness.gate.own_code import check_own_code
+from harness.runner.heats import heats_of
+from harness.runner.plan import Plan, make_plan
+from harness.runner.precision import with_precision
+from harness.runner.provenance import describe_run
+from harness.runner.record import entries_of, finish, real_text_scores
+from harness.runner.schedule import Schedule
 from harness.store.folder import Run, write_run
 from harness.store.journal import Entry
-from harness.suite_file import load_suite
+from harness.suite.file import load_suite
+from harness.workers.in_process import OwnStation
+from harness.workers.placement import worker_setups
+from harness.workers.worker import Worker
 
 
 def serve(requests: TextIO, replies: TextIO) -> None:

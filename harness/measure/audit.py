@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
+from harness.engine.engine import Engine, Marked
 from harness.measure.flops import FlopCounter
-from harness.nn.engine import Engine, Marked
 
 # The size of the difference from eager, as a share of the size of the output.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}

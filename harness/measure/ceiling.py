@@ -5,7 +5,7 @@ import time
 import torch
 import torch.nn.functional as F
 
-from harness.nn.device import synchronize
+from harness.system.device import synchronize
 
 # Rows, inner width, columns, and products between two readings of the clock.
 _PRODUCTS = {"cpu": (2048, 768, 3072, 1), "cuda": (8192, 8192, 8192, 8)}

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
-from harness.nn.engine import Engine, Marked, without_graphs
+from harness.engine.engine import Engine, Marked, without_graphs
 from harness.nn.marks import GENERATOR
 
 HOST = "host"

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from harness.data.text import without_doubled_marks
 from harness.errors import InputError
-from harness.nn.device import default_device
-from harness.text import without_doubled_marks
+from harness.system.device import default_device
 
 LONGEST_WINDOW = 4096  # bounds the logits of judges with very long contexts
 # Buffers that older releases of transformers saved with the weights.

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.data.files import has_split_accents
 from harness.errors import InputError
-from harness.files import has_split_accents
 from harness.metrics import overlap
 from harness.metrics.diversity import collapse_warning, diversity
 from harness.metrics.intervals import pooled_columns

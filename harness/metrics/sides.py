@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from harness.data.files import END_OF_TEXT, holds_stories, is_table, plain_name, read_lines, read_table, stream_stories
 from harness.errors import InputError
-from harness.files import END_OF_TEXT, holds_stories, is_table, plain_name, read_lines, read_table, stream_stories
 
 OUTPUT_COLUMNS = ("output", "outputs", "hypothesis", "prediction", "text")
 REFERENCE_COLUMNS = ("reference", "references", "target", "summary", "solution", "solutions", "text")

@@ -1,1 +1,1 @@
-"""Building blocks that every method shares, and the engines that run them."""
+"""Building blocks that every method shares."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.text import Layout
+from harness.data.text import Layout
 
 
 class Prompt(NamedTuple):

@@ -1,1 +1,1 @@
-"""What is kept: run folders, checkpoints and their mirror in MLflow."""
+"""What is kept of a run: its folder, its journal and its mirror in MLflow."""

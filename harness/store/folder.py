@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.errors import InputError
-from harness.store.atomic import atomic_path, write_bytes, write_json
 from harness.store.columns import QUALITY_COLUMNS, Row
+from harness.system.atomic import atomic_path, write_bytes, write_json
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"

@@ -14,7 +14,6 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from harness.errors import InputError
-from harness.store.atomic import write_json
 from harness.store.folder import (
     FORMAT_VERSION,
     INFO_FILE,
@@ -26,6 +25,7 @@ from harness.store.folder import (
     read_info,
     read_run,
 )
+from harness.system.atomic import write_json
 
 _CELL_KEYS = ("cell", "model", "settings", "batch_size")
 _NAME_CELLS_BY_NUMBER: dict[str, Any] = {"budgets": [], "claims": None, "ablations": {}}

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.data.text import Layout
 from harness.nn.prompt import Prompt, bucket_width, make_prompt
 from harness.task import Task, TrainingSet
-from harness.text import Layout
 
 _SORTED_RUN = 16  # batches are cut from runs this long sorted by prompt length, which keeps padding small
 _COUNTED_AT_ONCE = 4096  # rows

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.cache import cached
+from harness.data.text import Codec
 from harness.errors import InputError
+from harness.system.cache import cached
 from harness.task import TrainingSet
-from harness.text import Codec
 
 FORMAT = 1  # part of the cache key: raise it when the same texts would give other rows
 CHUNK_CHARACTERS = 1 << 19

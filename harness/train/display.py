@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from harness.errors import InputError
-from harness.suite import Suite
+from harness.suite.schema import Suite
 from harness.train.loop import Report
 
 
@@ -49,7 +49,7 @@ class Display:
             self.console.print(f"Curves: {log.ui_command}", soft_wrap=True)
 
     def _open_log(self, model: str, stack: ExitStack) -> Any:
-        from harness.store.mlflow_curves import TrainingLog
+        from harness.store.mlflow.curves import TrainingLog
 
         suite = self._suite
         params = (suite.train.model_dump(mode="json") if suite.train else {}) | suite.config_of(model)

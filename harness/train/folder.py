@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.execution.fit import Difference, recipe_differences
-from harness.statements import leaves
-from harness.store.checkpoint import CONFIG, PROGRESS, Checkpoint, read_json, read_tensors
-from harness.suite import Recipe
-from harness.train.objective import describe_objective, has_objective
+from harness.suite.schema import Recipe
+from harness.suite.statements import leaves
+from harness.weights.checkpoint import CONFIG, PROGRESS, Checkpoint, read_json, read_tensors
+from harness.weights.fit import Difference, recipe_differences
+from harness.weights.objective import describe_objective, has_objective
 
 _OTHER_LOSS = "its method had another loss"
 

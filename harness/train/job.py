@@ -14,29 +14,29 @@ import torch
 from filelock import FileLock, Timeout
 from rich.console import Console
 
-from harness import registry
+from harness.data.text import Codec
 from harness.errors import InputError, StoppedError
-from harness.execution import plan
-from harness.execution.in_process import InProcess
-from harness.execution.shipping import held_code
-from harness.execution.station import Place, WorkerLostError, side_by_side
 from harness.method import Stage
-from harness.store.atomic import write_bytes
-from harness.store.checkpoint import (
+from harness.runner import plan
+from harness.suite import registry
+from harness.suite.schema import Suite
+from harness.system.atomic import write_bytes
+from harness.task import Task, TrainingSet
+from harness.train.display import Display
+from harness.train.folder import ModelFolder
+from harness.train.progress import Progress, StageRecord
+from harness.train.team import Team
+from harness.train.worker import Material, Trained, TrainingWorker
+from harness.weights.checkpoint import (
     PROGRESS,
     Checkpoint,
     read_checkpoint,
     write_checkpoint,
 )
-from harness.suite import Suite
-from harness.task import Task, TrainingSet
-from harness.text import Codec
-from harness.train.display import Display
-from harness.train.folder import ModelFolder
-from harness.train.progress import Progress, StageRecord
-from harness.train.seen import training_inputs
-from harness.train.team import Team
-from harness.train.worker import Material, Trained, TrainingWorker
+from harness.weights.seen import training_inputs
+from harness.workers.executor import Place, WorkerLostError, side_by_side
+from harness.workers.in_process import InProcess
+from harness.workers.shipping import held_code
 
 _SUMMARY_ROWS = 1000
 _BUILDING = threading.Lock()  # building a model seeds a generator that all threads share

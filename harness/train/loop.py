@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from harness.engine import compiler
+from harness.engine.runners import TrainingRunner
 from harness.errors import InputError
 from harness.kernels.operation import run_by
 from harness.measure.flops import FlopCounter
 from harness.method import Method, Stage
-from harness.nn import compiler
-from harness.nn.device import choose_engine, choose_precision
 from harness.nn.prompt import Prompt, drop_prompts
-from harness.nn.runners import TrainingRunner
-from harness.suite import Recipe, StageRecipe
+from harness.suite.schema import Recipe, StageRecipe
+from harness.system.device import choose_engine, choose_precision
 from harness.task import Task, TrainingSet
 from harness.train import parallel
 from harness.train.batches import Batches, token_shares

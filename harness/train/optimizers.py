@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from harness.nn.block import Block
-from harness.nn.device import choose_precision
-from harness.suite import Recipe
+from harness.suite.schema import Recipe
+from harness.system.device import choose_precision
 from harness.train.muon import Muon
 
 

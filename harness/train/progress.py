@@ -7,7 +7,7 @@ from typing import Self
 from safetensors.torch import load
 from torch import Tensor
 
-from harness.store.checkpoint import tensor_bytes
+from harness.weights.checkpoint import tensor_bytes
 
 
 @dataclass

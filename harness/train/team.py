@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from harness.execution.station import Station, side_by_side
+from harness.workers.executor import Station, side_by_side
 
 
 class Team:

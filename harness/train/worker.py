@@ -11,13 +11,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from harness.execution.station import Shared
-from harness.execution.worker import Setup
-from harness.nn.device import device_name
-from harness.store.checkpoint import Checkpoint
-from harness.suite import Recipe
+from harness.suite.schema import Recipe
+from harness.system.device import device_name
 from harness.task import Task, TrainingSet
 from harness.train.loop import Report, StageRecord, Trainer
+from harness.weights.checkpoint import Checkpoint
+from harness.workers.executor import Shared
+from harness.workers.worker import Setup
 
 _PATIENCE = timedelta(hours=1)  # for a partner, which may be compiling or sending its progress
 

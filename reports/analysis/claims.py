@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.metrics.score import Score
-from harness.questions import SPEED_UP
 from harness.store.columns import is_kind
 from harness.store.folder import Run
+from harness.suite.questions import SPEED_UP
 from reports import formats
 from reports.analysis.speed_ups import time_ratio
 from reports.cells import RANDOM_WEIGHTS, Cell

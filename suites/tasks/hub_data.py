@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.schema import unknown
-from harness.store.atomic import write_json
+from harness.system.atomic import write_json
 from suites.tasks.release import unreachable
 
 

@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from harness.data.files import has_split_accents
+from harness.data.text import LONGEST
 from harness.errors import InputError
-from harness.files import has_split_accents
 from harness.metrics.score import Score
-from harness.store.hub import load_tokenizer
 from harness.task import Example, Split, Terms
-from harness.text import LONGEST
+from harness.weights.hub import load_tokenizer
 from suites.tasks.release import HubRelease, Release, read_release, token_ids
 from suites.tasks.sources import Columns, Row
 from suites.tasks.text_task import TextTask

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from harness.data.files import load_plain_pickle
 from harness.errors import InputError
-from harness.files import load_plain_pickle
 from harness.schema import Schema
 
 

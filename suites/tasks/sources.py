@@ -7,8 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from harness.errors import InputError
-from harness.files import (
+from harness.data.files import (
     TABLES,
     Names,
     content_hash,
@@ -19,6 +18,7 @@ from harness.files import (
     stream_lines,
     stream_stories,
 )
+from harness.errors import InputError
 from harness.schema import Schema
 from suites.tasks.hub_data import load_split
 

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from harness.data.text import LONGEST, Codec, Layout, byte_level
 from harness.errors import InputError
 from harness.metrics.score import Score
 from harness.task import Example, Split, Task, TrainingSet
-from harness.text import LONGEST, Codec, Layout, byte_level
 from harness.train.corpus import tokenized
 from suites.tasks.vocabulary import BPE_SPECIALS
 

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from harness.data.text import LONGEST, Codec, Layout
 from harness.errors import InputError
-from harness.store.hub import OLD_NAMES, load_tokenizer
 from harness.task import Split, Task, Terms, TrainingSet
-from harness.text import LONGEST, Codec, Layout
 from harness.train.corpus import Pair, tokenized
+from harness.weights.hub import OLD_NAMES, load_tokenizer
 from suites.tasks.sources import Columns, FileSource, Hub, HubSource, Row, Source, SplitNames, find_file
 from suites.tasks.vocabulary import Vocabulary, learned_tokenizer
 

@@ -7,9 +7,9 @@ from typing import Self
 from pydantic import Field, model_validator
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from harness.cache import cached
+from harness.data.text import byte_level
 from harness.schema import Schema
-from harness.text import byte_level
+from harness.system.cache import cached
 
 FORMAT = 1  # part of the cache key: raise it when the same texts would give another BPE
 BPE_SPECIALS = ("<|endoftext|>", "<|pad|>")  # ids 0 and 1

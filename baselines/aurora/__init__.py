@@ -1,0 +1,1 @@
+"""AURORA-style latent diffusion."""

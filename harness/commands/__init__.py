@@ -1,0 +1,1 @@
+"""The commands that measure nothing: `doctor`, the dry run, `sample` and `check`."""

@@ -1,0 +1,176 @@
+"""The `check` command: whether a method keeps its contract, over a few training steps and a few inputs."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import torch
+
+from harness.engine.engine import Engine
+from harness.errors import InputError
+from harness.measure.audit import audit
+from harness.measure.pipeline import Outputs, Pipeline, Request
+from harness.method import Method, Settings
+from harness.nn.marks import GENERATOR
+from harness.runner.plan import Entrant, open_entrant, resolve_settings
+from harness.suite.schema import RANDOM, Recipe, Suite
+from harness.system.device import default_device
+from harness.train.loop import Trainer
+from harness.weights.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+
+_BATCH, _INPUTS, _STEPS = 4, 7, 6  # so the last batch is short
+
+
+class Finding(NamedTuple):
+    model: str
+    check: str
+    verdict: Literal["ok", "skipped", "FAILED"]
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.check}: {self.verdict}" + f" ({self.detail})" * bool(self.detail)
+
+
+class _BrokenError(Exception):
+    pass
+
+
+class _SkippedError(Exception):
+    pass
+
+
+def check_suite(suite: Suite) -> Iterator[Finding]:
+    """With each model's config and first settings, and new weights. `engine: eager` leaves out the tuned engine."""
+    for name in suite.models:
+        subject = _Subject(suite, name, open_entrant(suite, suite.make_task(name), name, Path(RANDOM)))
+        checks: dict[str, Callable[[], None]] = {
+            "training": subject.training,
+            "saving and loading": subject.saving,
+            "a short last batch": subject.short_batch,
+            "seeded repeatability": subject.repeatability,
+            "counted calls": subject.counted_calls,
+            "the tuned engine": subject.tuned_engine,
+        }
+        for title, check in checks.items():
+            try:
+                check()
+                yield Finding(name, title, "ok")
+            except _SkippedError as error:
+                yield Finding(name, title, "skipped", str(error))
+            except Exception as error:
+                detail = str(error) if isinstance(error, _BrokenError) else f"{type(error).__name__}: {error}"
+                yield Finding(name, title, "FAILED", detail.partition("\n")[0])
+
+
+def _note_gradient(taught: set[str], stage: str, gradient: torch.Tensor) -> None:
+    if gradient.any():
+        taught.add(stage)
+
+
+def _demand(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise _BrokenError(otherwise)
+
+
+@dataclass
+class _Subject:
+    suite: Suite
+    name: str
+    entrant: Entrant
+
+    def __post_init__(self) -> None:
+        self.task, checkpoint = self.suite.make_task(self.name), self.entrant.checkpoint
+        given = self.suite.models[self.name].setting_grid()[0]
+        self.settings: Settings = resolve_settings(checkpoint, given, bool(self.task.similarity), self.name)
+        self.model: Method = checkpoint.build(self.suite.seed)
+        inputs = [example.input for example in self.task.examples("test", _INPUTS)]
+        self.request = Request((inputs * _INPUTS)[:_INPUTS], _BATCH, self.suite.seed, self.task.similarity)
+
+    def training(self) -> None:
+        try:
+            stages = self.model.stages()
+        except InputError as refusal:
+            raise _SkippedError(refusal) from None
+        if type(self.model).loss is Method.loss and type(self.model).stages is Method.stages:
+            raise _SkippedError("it has no loss")
+        data = self.task.training_set(self.entrant.codec)
+        _demand(abs(sum(stage.share for stage in stages) - 1) < 1e-6, "the shares of its stages do not add up to 1")
+        taught: set[str] = set()
+        hooks = [
+            parameter.register_hook(partial(_note_gradient, taught, stage.name))
+            for stage in stages
+            for parameter in stage.module.parameters()
+            if parameter.requires_grad
+        ]
+        positions = _STEPS * _BATCH * self.model.layout.length
+        recipe = Recipe.parse({"positions": positions, "batch_size": _BATCH, "warmup_steps": 0, "engine": "eager"}, "")
+        held_out = torch.tensor(data.targets[:_BATCH].astype("int64"))
+        try:
+            list(Trainer(self.model, self.task, data, held_out, recipe, 0, default_device()).train("", None))
+        finally:
+            self.model.cpu().eval()
+            for hook in hooks:
+                hook.remove()
+        for stage in stages:
+            _demand(stage.name in taught, f"the loss of the stage {stage.name} gave its module no gradient")
+
+    def saving(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            saved = replace(self._checkpoint, config=self.model.config.model_dump(mode="json"))
+            write_checkpoint(Path(folder), saved)
+            loaded = read_checkpoint(Path(folder), saved.method).build(self.suite.seed + 1)
+        self.model.zero_grad()
+        _demand(self._run(loaded) == self._run(copy.deepcopy(self.model)), "the loaded model gives other outputs")
+
+    def short_batch(self) -> None:
+        rows, layout = self._eager.ids, self.model.layout
+        _demand(len(rows) == _INPUTS, f"{_INPUTS} inputs gave {len(rows)} outputs")
+        _demand(all(len(row) <= layout.length for row in rows), f"an output has more than {layout.length} tokens")
+        _demand(
+            all(0 <= token < layout.vocab_size for row in rows for token in row), "a token is not in the vocabulary"
+        )
+
+    def repeatability(self) -> None:
+        pipeline = self._pipeline(self._checkpoint.build(), "eager")[0]
+        last = replace(self.request, inputs=self.request.inputs[_BATCH:], first_batch=1)
+        _demand(pipeline.run(last).ids == self._eager.ids[_BATCH:], "a batch's outputs depend on the batches before it")
+        _demand(pipeline.run(self.request) == self._eager, "the same seed gave other outputs")
+        if self.settings.deterministic:
+            reseeded = pipeline.run(replace(self.request, seed=self.request.seed + 1))
+            _demand(reseeded == self._eager, "its settings say that they are deterministic, but the seed matters")
+
+    def counted_calls(self) -> None:
+        pipeline, engine = self._pipeline(self._checkpoint.build(), "eager")
+        cost = audit(engine, lambda: pipeline.run(self.request))
+        _demand(cost.calls[GENERATOR] or not cost.flops, "no call is marked as the generator's")
+
+    def tuned_engine(self) -> None:
+        """The audit compares each compiled function with eager code. Rounding may still tip a token or two."""
+        if self.suite.engine == "eager":
+            raise _SkippedError("the engine is set to eager")
+        pipeline, engine = self._pipeline(self._checkpoint.build(), "tuned")
+        audit(engine, lambda: pipeline.run(self.request))
+        pipeline.run(self.request)
+        builds, ids = engine.builds, pipeline.run(self.request).ids
+        _demand(engine.builds == builds, "it compiles again on the same inputs")
+        same = sum(ours == theirs for ours, theirs in zip(ids, self._eager.ids, strict=True))
+        _demand(2 * same > _INPUTS, f"only {same} of {_INPUTS} outputs are those of the eager engine")
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return replace(self.entrant.checkpoint, tensors=self.model.state_dict())
+
+    @cached_property
+    def _eager(self) -> Outputs:
+        return self._run(self._checkpoint.build())
+
+    def _run(self, model: Method) -> Outputs:
+        return self._pipeline(model, "eager")[0].run(self.request)
+
+    def _pipeline(self, model: Method, engine: str) -> tuple[Pipeline, Engine]:
+        device = default_device()
+        return Pipeline(model, self.entrant.codec, self.settings, device), Engine(model, engine, "float32", device)

@@ -1,0 +1,32 @@
+"""What a run would do, told without downloading anything."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from harness.runner.plan import describe_cell, make_plan
+from harness.suite.schema import RANDOM, Suite
+from harness.weights.choice import weights_of
+from harness.weights.opening import on_hub
+
+
+def dry_run(suite: Suite, input_file: str | None, weights: Path | None) -> Iterator[str]:
+    """A suite that needs nothing from the hub is checked in full, weights and data too."""
+    sources = {name: weights_of(suite, name, weights) for name in suite.models}
+    downloads = [f"{name}: {hub}" for name, source in sources.items() if (hub := on_hub(source))]
+    for name, source in sources.items():
+        task = suite.make_task(name)
+        task = task.with_input(input_file) if input_file and not suite.models[name].task else task
+        downloads += task.downloads(suite.split, scored=source != RANDOM)
+    if downloads:
+        grids = {name: model.setting_grid(f"models.{name}.settings") for name, model in suite.models.items()}
+        pairs = product(dict.fromkeys(suite.batch_sizes), grids)
+        labels = [describe_cell(name, settings, size) for size, name in pairs for settings in grids[name]]
+    else:
+        labels = [cell.label for cell in make_plan(suite, input_file, weights).cells]
+    yield f"{suite.name}: {len(labels)} cells, {suite.repeats} repeats"
+    yield from (f"{number:>3} {label}" for number, label in enumerate(labels))
+    if suite.budgets:
+        yield "The budgets add the cells that they choose on validation inputs."
+    yield "It would download, where they are not cached:" if downloads else "It would download nothing."
+    yield from (f"    {each}" for each in dict.fromkeys(downloads))

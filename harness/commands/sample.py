@@ -1,0 +1,103 @@
+"""The `sample` command: a model's outputs for a person to read, step by step on request. Nothing is timed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from harness.data.text import Codec
+from harness.errors import InputError
+from harness.measure.pipeline import Outputs, Pipeline, Request
+from harness.method import UNDECIDED, Settings
+from harness.runner.plan import open_entrant, resolve_settings
+from harness.suite import registry
+from harness.suite.file import load_suite
+from harness.suite.schema import RANDOM, HubFolder
+from harness.system.device import default_device
+from harness.task import Task
+from harness.weights.checkpoint import Checkpoint
+from harness.weights.choice import weights_of
+from harness.weights.opening import open_checkpoint
+
+
+@dataclass(frozen=True)
+class Subject:
+    checkpoint: Checkpoint
+    task: Task | None  # reads typed prompts, offers examples and draws boards
+    settings: dict[str, Any]
+
+
+def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], weights: Path | None) -> Subject:
+    """With the last settings that the suite lists for the model. `weights` may have been trained under any recipe."""
+    suite = load_suite(suite_name, overrides, model)
+    if weights and (source := weights_of(suite, model, weights)) != RANDOM:
+        entry = suite.models[model].model_copy(update={"weights": source})
+        suite = suite.model_copy(update={"models": {model: entry}}).stated_in([frozenset()], frozenset())
+        weights = None
+    task = suite.make_task(model)
+    settings = {
+        key: each[-1] if isinstance(each, list) else each for key, each in suite.models[model].settings[-1].items()
+    }
+    return Subject(open_entrant(suite, task, model, weights).checkpoint, task, settings)
+
+
+def holds_weights(folder: Path) -> bool:
+    """A checkout has a source folder called `ncm`, which is also a model's name."""
+    return any(folder.glob("config.json")) or any(folder.glob("config.yaml"))
+
+
+def from_weights(source: str | HubFolder, method: str | None) -> Subject:
+    checkpoint = open_checkpoint(source, method, None)
+    return Subject(checkpoint, registry.catalog().task_for(checkpoint.layout), {})
+
+
+def preview(
+    subject: Subject, prompts: list[str], given: dict[str, Any], count: int, seed: int, trajectory: bool
+) -> Iterator[tuple[str, str]]:
+    """Headings, each with its text. Without `prompts`, the task's first `count` test inputs serve."""
+    checkpoint, task = subject.checkpoint, subject.task
+    conditional = bool(checkpoint.layout.prompt_length)
+    settings = resolve_settings(checkpoint, subject.settings | given, conditional, "--set")
+    if trajectory and settings.candidates > 1:
+        raise InputError("--trajectory follows one candidate; add --set candidates=1")
+    if prompts and not conditional:
+        raise InputError("this model takes no prompt; leave out --prompt")
+    if not conditional:
+        inputs = [""] * count
+    elif prompts:
+        inputs = [task.prepare_prompt(each) if task else each for each in prompts for _ in range(count)]
+    elif task:
+        inputs = [example.input for example in task.examples("test", count)]
+    else:
+        raise InputError("this model needs a prompt; give one with --prompt")
+    show = task.show if task else str
+    tracer = Tracer(checkpoint, settings, seed)
+    for index, text in enumerate(inputs):
+        steps, outputs = tracer.run(Request([text], 1, seed + index, task.similarity if task else "chrf"), trajectory)
+        if conditional:
+            yield "Input, cut to fit" if outputs.truncated else "Input", show(text)
+        for number, step in enumerate(steps, 1):
+            yield f"Step {number}", show(step)
+        heading = "Output, cut at the length" if tracer.pipeline.codec.count_cut(outputs.ids) else "Output"
+        yield heading if checkpoint.tensors else "Output of random weights", show(outputs.texts[0])
+
+
+class Tracer:
+    """A model in float32 on the eager engine."""
+
+    def __init__(self, checkpoint: Checkpoint, settings: Settings, seed: int) -> None:
+        device = default_device()
+        self.pipeline = Pipeline(checkpoint.build(seed).to(device), checkpoint.codec(), settings, device)
+
+    def run(self, request: Request, stepwise: bool) -> tuple[list[str], Outputs]:
+        """For one input: the text after each step, if `stepwise`, and the output."""
+        steps: list[Any] = []
+        outputs = self.pipeline.run(request, steps.append if stepwise else None)
+        return [_partial_text(tokens[0].tolist(), self.pipeline.codec) for tokens in steps], outputs
+
+
+def _partial_text(tokens: list[int], codec: Codec) -> str:
+    """With an underscore for each position that is still open."""
+    runs = ((is_open, list(run)) for is_open, run in groupby(codec.trim([tokens])[0], lambda token: token == UNDECIDED))
+    return "".join("_" * len(run) if is_open else codec.decode([run])[0] for is_open, run in runs)

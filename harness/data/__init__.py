@@ -1,0 +1,1 @@
+"""Users' files, and text as token ids."""

@@ -1,0 +1,1 @@
+"""The eager and tuned engines: compiling, CUDA graphs and packed weights."""

@@ -1,1 +1,0 @@
-"""From a suite file to measured cells."""

@@ -1,0 +1,1 @@
+"""From a suite to a run folder: plan, budgets, schedule, record."""

@@ -1,0 +1,56 @@
+"""How a run is dealt out. A heat is a set of cells that take turns on one device, so that drift hits all alike.
+
+Heats follow from the suite alone. Only their division into shares depends on the number of workers.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+
+from harness.runner.plan import Cell, Plan
+
+_LEAST_SHARD_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Heat:
+    number: int
+    cells: list[Cell]
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Work for one device: some rounds of a heat, or the one round of a shard of its one cell."""
+
+    heat: Heat
+    cells: list[Cell]
+    repeats: range
+
+
+def heats_of(plan: Plan) -> list[Heat]:
+    """With one repeat there are no turns to take. Cells too many for one heat are dealt like cards, to mix models."""
+    most, groups = plan.suite.heat_size if plan.suite.repeats > 1 else 1, []
+    for _, own in groupby(plan.cells, lambda cell: cell.batch_size):
+        cells = list(own)
+        count = -(-len(cells) // most)
+        groups += [cells[first::count] for first in range(count)]
+    return [Heat(number, cells) for number, cells in enumerate(groups)]
+
+
+def shares_of(heats: list[Heat], repeats: int, workers: int) -> list[Share]:
+    """Heats are divided only where they are too few to keep every worker busy."""
+    if repeats > 1:
+        ways = min(-(-workers // max(len(heats), 1)), repeats)
+        return [Share(heat, heat.cells, range(way, repeats, ways)) for heat in heats for way in range(ways)]
+    whole = len(heats) - workers if len(heats) >= 4 * workers else 0  # the last are sharded, so that all end together
+    return [
+        Share(heat, [shard], range(1))
+        for index, heat in enumerate(heats)
+        for shard in _shards(heat.cells[0], 1 if index < whole else workers)
+    ]
+
+
+def _shards(cell: Cell, most: int) -> list[Cell]:
+    batches = -(-len(cell.inputs) // cell.batch_size)
+    count = max(min(most, batches // _LEAST_SHARD_BATCHES), 1)
+    bounds = [batches * index // count * cell.batch_size for index in range(count + 1)]
+    return [replace(cell, inputs=cell.inputs[start:stop]) for start, stop in pairwise(bounds)]

@@ -1,0 +1,170 @@
+"""What `run.json` says about a run: enough to repeat it, and what a reader of its numbers must know."""
+
+import hashlib
+import json
+import os
+import platform
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.errors import InputError
+from harness.measure import calibration as reference
+from harness.runner.plan import Entrant, Plan
+from harness.store.columns import EQUAL_WITHIN, TRICKS, tricks_of
+from harness.system.git import git
+from harness.weights.choice import trained_folder
+from harness.weights.fit import task_differences
+from harness.workers.shipping import Code
+
+_PACKAGES = ("ncm-bench", "ray", "mlflow", "transformers", "tokenizers", "sacrebleu", "rouge-score", "numpy", "triton")
+_ROOT = Path(__file__).parents[2]
+
+
+def describe_run(plan: Plan) -> dict[str, Any]:
+    suite, task = plan.suite, plan.task
+    real_text = (
+        task.real_text(suite.split, len(plan.examples)) if any(each.trained for each in plan.entrants.values()) else []
+    )
+    data = json.dumps([*([example.input, example.reference] for example in plan.examples), *real_text])
+    resolved = suite.model_dump(mode="json") | {"task": {"kind": suite.task["kind"], **task.model_dump(mode="json")}}
+    return {
+        "name": suite.name,
+        "suite": resolved,
+        "task": {
+            "name": task.name,
+            "metric": task.metric,
+            "conditional": task.conditional,
+            "split": suite.split,
+            "data_hash": hashlib.sha256(data.encode()).hexdigest(),
+        },
+        **_commit(plan.code),
+        "code_hash": plan.code.digest,
+        "versions": versions(),
+        "reference_version": reference.VERSION,
+        "models": {name: _describe_model(entrant) for name, entrant in plan.entrants.items()},
+        **describe_cells(plan),
+    }
+
+
+def describe_cells(plan: Plan) -> dict[str, Any]:
+    """The part that changes when budgets add cells."""
+    return {"cell_settings": [each.settings.model_dump(mode="json") for each in plan.trials], "notes": notes_on(plan)}
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
+
+
+def _commit(code: Code) -> dict[str, Any]:
+    """Of the repository that the run starts in, which holds a team's own samplers; else of the harness's checkout."""
+    for folder in [Path(), _ROOT] if (_ROOT / ".git").exists() else [Path()]:
+        with suppress(InputError):
+            commit, committed = git(folder, "log", "-1", "--no-show-signature", "--format=%H %cI").decode().split()
+            changes = git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+            dirty = bool(changes) or _has_untracked(folder, code)
+            shallow = git(folder, "rev-parse", "--is-shallow-repository").strip() == b"true"
+            ancestors = None if shallow else int(git(folder, "rev-list", "--count", "HEAD", "--"))
+            return {"commit": commit, "committed": committed, "ancestors": ancestors, "dirty": dirty}
+    return dict.fromkeys(["commit", "committed", "ancestors", "dirty"])
+
+
+def _has_untracked(folder: Path, code: Code) -> bool:
+    """Whether the run loads a file of that repository that no commit holds. Installed packages are not its own."""
+    root = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).rstrip("\n")).resolve()
+    paths = (path.resolve() for path in code.paths.values())
+    inside = [str(path) for path in paths if path.is_relative_to(root) and "site-packages" not in path.parts]
+    return bool(inside and git(root, "--literal-pathspecs", "ls-files", "--others", "--", *inside))
+
+
+def _describe_model(entrant: Entrant) -> dict[str, Any]:
+    checkpoint = entrant.checkpoint
+    return {
+        "method": checkpoint.method,
+        "weights": checkpoint.source if entrant.trained else "random",
+        "weights_hash": checkpoint.digest(),
+        "tokenizer_hash": hashlib.sha256(entrant.codec.tokenizer.to_str().encode()).hexdigest(),
+        "trained": entrant.trained,
+        "parameters": entrant.parameters,
+        "config": checkpoint.config,
+        "training": checkpoint.training,
+    }
+
+
+def notes_on(plan: Plan) -> list[str]:
+    notes = list(plan.task.caveats(plan.examples))
+    if plan.suite.samples and len(plan.examples) < plan.suite.samples:
+        notes.append(f"{plan.suite.samples:,} samples were asked for, but the data has only {len(plan.examples):,}.")
+    if plan.suite.on_cpu:
+        notes.append("There is no GPU, so the suite's `on_cpu` keys applied: it is smaller than it would be on one.")
+    if plan.suite.budgets and plan.suite.split == "validation":
+        notes.append("The budgets' settings were chosen on the inputs that they are reported on.")
+    for name, entrant in plan.entrants.items():
+        checkpoint = entrant.checkpoint
+        if caveat := checkpoint.method_type.caveat:
+            notes.append(f"{name} {caveat}.")
+        if (task := (checkpoint.training or {}).get("task", plan.task.name)) != plan.task.name:
+            notes.append(f"{name} was trained on the task {task}, not on {plan.task.name}.")
+        if differing := config_differences(plan.suite.config_of(name), checkpoint.config):
+            notes.append(f"{name} runs with its checkpoint's {', '.join(differing)}, not with the suite's.")
+        named, trained = plan.suite.models[name].weights, trained_folder(plan.suite, name)
+        if named and checkpoint.source == str(trained) and Path(str(named)).absolute() != trained:
+            notes.append(f"{name} runs on the weights that `train` made for this suite, not on those that it names.")
+    return [*notes, *_training_data(plan), *_inequalities(plan)]
+
+
+def _training_data(plan: Plan) -> Iterator[str]:
+    """Models of which the same is to be said have one sentence."""
+    said = defaultdict(list)
+    for name in (name for name, entrant in plan.entrants.items() if entrant.trained):
+        for each in task_differences(plan.task.terms().data, plan.entrants[name].checkpoint):
+            said[f"Trained with {each.key} {each.found}, and tested with {each.asked}"].append(name)
+        if name not in plan.seen and plan.task.conditional:
+            said["Training inputs unknown, so an overlap with the test inputs is not ruled out"].append(name)
+        elif name in plan.seen and (count := plan.seen[name].sum()):
+            said[f"Trained on {count:,} of the {len(plan.examples):,} inputs"].append(name)
+    return (f"{what}: {', '.join(names)}." for what, names in said.items())
+
+
+def _inequalities(plan: Plan) -> Iterator[str]:
+    """Ways in which the models of the suite's task do not compete on equal terms."""
+    rivals = {name: each for name, each in plan.entrants.items() if plan.workloads[name].task is plan.task}
+    lengths = {name: each.codec.layout.length for name, each in rivals.items()}
+    if len(set(lengths.values())) > 1:
+        yield f"The models' outputs have different lengths in tokens: {_listed(lengths)}."
+    positions = {
+        name: (each.checkpoint.training or {}).get("positions") for name, each in rivals.items() if each.trained
+    }
+    known = [each for each in positions.values() if each]
+    if len(positions) > 1 and (len(known) < len(positions) or max(known) > (1 + EQUAL_WITHIN) * min(known)):
+        shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}
+        yield f"The models' training is not known to be equal. In target positions: {_listed(shown)}."
+    for trick in TRICKS:
+        users = {cell.model for cell in plan.cells if trick in tricks_of(cell.settings)}
+        using, others = ([name for name in rivals if (name in users) is wanted] for wanted in (True, False))
+        if using and others:
+            yield f"Cells with {trick}: {', '.join(using)}. None: {', '.join(others)}."
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())
+
+
+def config_differences(asked: dict[str, Any], found: dict[str, Any]) -> list[str]:
+    differing = []
+    for key, value in asked.items():
+        own = found.get(key, value)
+        if isinstance(value, dict) and isinstance(own, dict):
+            differing += [f"{key}.{inner}" for inner in config_differences(value, own)]
+        elif (list(own) if isinstance(own, tuple) else own) != value:
+            differing.append(key)
+    return differing

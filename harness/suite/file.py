@@ -1,0 +1,154 @@
+"""Reading a suite file, with the file that it extends and the command line's overrides."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.data.files import read_text
+from harness.data.yaml_reader import MOST_NESTING, parse_yaml
+from harness.errors import InputError
+from harness.schema import unknown
+from harness.suite import registry
+from harness.suite.questions import departures_of
+from harness.suite.schema import RANDOM, Suite
+from harness.suite.statements import Key, leaves, merged
+
+MOST_BYTES = 2**20
+
+
+def built_in_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(registry.catalog().SUITE_FOLDER.glob("*.yaml"))}
+
+
+def has_gpu_here() -> bool:
+    import torch  # takes a second, which a suite without `on_cpu` need not wait for
+
+    return torch.cuda.is_available()
+
+
+def load_suite(
+    name_or_path: str,
+    overrides: Iterable[tuple[str, Any]] = (),
+    models: str | None = None,
+    has_gpu: Callable[[], bool] = has_gpu_here,
+) -> Suite:
+    """`overrides` are dotted keys with their values. `models` is a comma-separated selection."""
+    path, overrides = _find(name_or_path, Path()), list(overrides)
+    data, files = _read(path, ())
+    command_line = frozenset(each for key, value in overrides for each in leaves(value, tuple(str(key).split("."))))
+    if isinstance(data.get("claims"), dict):
+        departures = departures_of(overrides, data)
+        own = data["claims"].get("departures") or []
+        data["claims"] = data["claims"] | {"departures": [*own, *departures] if isinstance(own, list) else own}
+    if isinstance(data.get("on_cpu"), dict):
+        overrides = [("on_cpu", {}), *overrides] if has_gpu() else [*data["on_cpu"].items(), *overrides]
+    listed = list(data["models"])
+    for key, value in overrides:
+        if str(key).count(".") >= MOST_NESTING:
+            raise InputError(f"{path}: a dotted key nests {MOST_NESTING} levels at most")
+        data = _with_value(data, str(key).split("."), value)
+    suite = Suite.parse(data, str(path)).stated_in(files, command_line)
+    chosen = suite.only or list(suite.models) if models is None else [name.strip() for name in models.split(",")]
+    for name in chosen:
+        if name not in suite.models:
+            raise InputError(f"{path}: {unknown('model', name, list(suite.models))}")
+    for name in (each for each in suite.models if each not in chosen):
+        _check_left_out(suite, name, listed, path)
+    return suite.model_copy(update={"models": {name: suite.models[name] for name in chosen}})
+
+
+def _check_left_out(suite: Suite, name: str, listed: list[str], path: Path) -> None:
+    """Nothing else looks at a model that is not chosen, so keys under a mistyped name would be dropped unseen."""
+    others = [each for each in listed if each != name]
+    if name not in listed:
+        raise InputError(f"{path}: --set models.{name}: {unknown('model', name, others)}")
+    if not (suite.declared_method(name) or suite.models[name].weights) and difflib.get_close_matches(name, others):
+        raise InputError(f"{path}: models.{name} names no method and no weights; {unknown('model', name, others)}")
+
+
+def _find(name_or_path: str, folder: Path) -> Path:
+    path = built_in_suites().get(name_or_path.lower(), folder / name_or_path)
+    if not path.suffix and not path.is_file():
+        raise InputError(f"{unknown('suite', name_or_path, list(built_in_suites()))} (or give a YAML file)")
+    return path
+
+
+def _read(path: Path, extenders: tuple[Path, ...]) -> tuple[dict[str, Any], list[frozenset[Key]]]:
+    """With the keys that each file states, from the base on."""
+    if path.resolve() in extenders:
+        raise InputError(f"{path}: it extends itself; remove an `extends`")
+    if len(extenders) > MOST_NESTING:
+        raise InputError(f"{extenders[0]}: a chain of `extends` takes {MOST_NESTING} files at most")
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path}: a suite file takes 1 MiB at most; data goes in files that its `task` names")
+    data = parse_yaml(read_text(path), str(path))
+    if not isinstance(data, dict) or not isinstance(data.get("models", {}), dict):
+        raise InputError(f"{path}: a suite is a YAML mapping with a `task` and a mapping of `models`")
+    data.setdefault("name", re.sub(r"[^\w.-]+", "_", path.stem).lstrip(".-"))
+    data["models"] = {name: _anchor_paths(entry or {}, path.parent) for name, entry in data.get("models", {}).items()}
+    if "task" in data:
+        data["task"] = _anchor_task(data["task"], path.parent)
+    stated = frozenset(leaves(data))
+    if "extends" not in data:
+        return data, [stated]
+    base, files = _read(_find(str(data.pop("extends")), path.parent), (*extenders, path.resolve()))
+    if isinstance(base.get("task"), dict):
+        base["task"].setdefault("name", base["name"])
+    if base.get("claims") and "claims" not in data:
+        del base["claims"]  # they were made of another suite
+    return merged(base, data, replacing=("settings", "claims")), [*files, stated]
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write it as key=value")
+    return key.strip(), parse_yaml(value, f"--set {text}")
+
+
+def _with_value(data: Any, keys: list[str], value: Any) -> Any:
+    """A copy of `data` with `value` under the nested `keys`, so that YAML aliases of it keep their own values."""
+    if not keys:
+        return value
+    if data and isinstance(data, list):  # a model's settings: the key is set in each entry
+        return [_with_value(each, keys, value) for each in data]
+    data = data if isinstance(data, dict) else {}
+    return {**data, keys[0]: _with_value(data.get(keys[0]), keys[1:], value)}
+
+
+def _anchored(path: Any, folder: Path) -> Any:
+    """As in a shell, `~name` stays as it is where there is no such user."""
+    return str(folder / os.path.expanduser(path)) if isinstance(path, str) else path  # noqa: PTH111
+
+
+def _anchor_task(task: Any, folder: Path) -> Any:
+    """A judge or a tokenizer may be a hub id, so it is a path only if there is one of its name."""
+    if not isinstance(task, dict):
+        return task
+
+    def if_there(name: Any) -> Any:
+        return _anchored(name, folder) if isinstance(name, str) and (folder / name).exists() else name
+
+    task = task | {key: _anchored(task[key], folder) for key in ("data", "test", "train", "release") if key in task}
+    if ".py:" in str(task.get("kind")):
+        task["kind"] = _anchored(task["kind"], folder.resolve())
+    if "judge" in task:
+        task["judge"] = if_there(task["judge"])
+    if isinstance(task.get("tokenizer"), dict) and "hub" in task["tokenizer"]:
+        task["tokenizer"] = task["tokenizer"] | {"hub": if_there(task["tokenizer"]["hub"])}
+    return task
+
+
+def _anchor_paths(entry: Any, folder: Path) -> Any:
+    """Paths in a suite file start from its folder."""
+    if not isinstance(entry, dict):
+        return entry
+    entry = dict(entry)
+    if isinstance(weights := entry.get("weights"), str):
+        entry["weights"] = RANDOM if weights.lower() == RANDOM else _anchored(weights, folder)
+    if ".py:" in str(entry.get("method")):
+        entry["method"] = _anchored(entry["method"], folder.resolve())
+    return entry | ({"task": _anchor_task(entry["task"], folder)} if "task" in entry else {})

@@ -1,0 +1,1 @@
+"""The machine: git, atomic writes, caches, devices and Python's imports."""

@@ -1,0 +1,56 @@
+"""Which weights a model of a suite is measured on."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.data.text import Codec
+from harness.errors import InputError
+from harness.suite.schema import RANDOM, HubFolder, Suite
+from harness.task import Task
+from harness.weights.checkpoint import Checkpoint, holds_checkpoint
+from harness.weights.fit import Fit
+from harness.weights.opening import open_checkpoint
+
+
+def weights_of(suite: Suite, name: str, weights: Path | None) -> str | HubFolder:
+    """`weights` is the command line's: a folder that `train` wrote, or the word for random weights."""
+    if weights:
+        return RANDOM if str(weights).lower() == RANDOM else str((weights / name).absolute())
+    return suite.models[name].weights or str(trained_folder(suite, name))
+
+
+def trained_folder(suite: Suite, name: str) -> Path:
+    return (suite.default_weights_folder() / name).absolute()
+
+
+def open_weights(
+    suite: Suite, task: Task, name: str, weights: Path | None, task_codec: Callable[[], Codec]
+) -> Checkpoint:
+    """Inherited weights give way to those that `train` made for this suite, where these are closer to what it says."""
+    named = None if weights else suite.statements_around_weights(name)
+    checkpoint = open_checkpoint(weights_of(suite, name, weights), suite.declared_method(name), task_codec)
+    fit = Fit(suite, task, name, checkpoint, named)
+    if named and named.overridden and holds_checkpoint(folder := trained_folder(suite, name)):
+        trained = open_checkpoint(str(folder), suite.declared_method(name), task_codec)
+        fit = _closer(fit, Fit(suite, task, name, trained, None))
+    if bool(fit.checkpoint.layout.prompt_length) != task.conditional:
+        has = "prompts, but the model takes none" if task.conditional else "no prompts, but the model needs them"
+        where = f"suite {suite.name}: models.{name}"
+        raise InputError(f"{where}: the task has {has}; name weights that were trained for this task")
+    fit.demand()
+    return fit.checkpoint
+
+
+def _closer(inherited: Fit, trained: Fit) -> Fit:
+    if inherited.differences():
+        return trained
+    if trained.differences():
+        return inherited
+    before, now = (each.remoteness(inherited.binds) for each in (inherited, trained))
+    if before != now:
+        return inherited if before < now else trained
+    # Two data files may bear one name, and two methods may have one config.
+    records = [each.checkpoint.training or {} for each in (inherited, trained)]
+    restated = any(inherited.binds("task", key) for key in trained.task.terms().data)
+    other_data = restated and not now and records[0].get("data_hash") != records[1].get("data_hash")
+    return trained if other_data or inherited.binds("models", trained.model, "method") else inherited

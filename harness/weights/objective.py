@@ -1,0 +1,77 @@
+"""A method's losses on fixed weights and a fixed batch, which tell an edit to a loss from one to a sampler."""
+
+import math
+import random
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.data.text import Layout
+from harness.method import Stage
+from harness.nn.prompt import Prompt, make_prompt
+from harness.suite import registry
+from harness.weights.checkpoint import Checkpoint
+from harness.workers.shipping import method_digest
+
+_TOLERANCES = {"rtol": 1e-4, "atol": 1e-5}  # processors round differently
+_STEPS = 100  # what a stage is told that it will take
+
+
+def describe_objective(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {"code": method_digest(checkpoint.method), "stages": _stage_figures(checkpoint)}
+
+
+def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bool:
+    """Whether the method, as its code is now, trains as `recorded`. With no record, there is no evidence against it."""
+    if recorded is None or recorded["code"] == method_digest(checkpoint.method):
+        return True
+    now, then = _stage_figures(checkpoint), recorded["stages"]
+    return list(now) == list(then) and all(
+        np.allclose(np.array(now[name], float), np.array(then[name], float), equal_nan=True, **_TOLERANCES)
+        for name in now
+    )
+
+
+@torch.no_grad()
+def _stage_figures(checkpoint: Checkpoint) -> dict[str, list[float | None]]:
+    """Each stage's share of the budget, and its loss."""
+    model, generator = replace(checkpoint, tensors=None).build(), torch.Generator().manual_seed(0)
+    for parameter in model.parameters():  # at their initial values, many weights hide what lies behind them
+        bound = math.sqrt(3 / max(math.prod(parameter.shape[1:]), 1))
+        parameter.uniform_(-bound, bound, generator=generator)
+    prompt, targets = _fixed_batch(checkpoint.layout, generator)
+    with registry.faults_reported(f"{checkpoint.source}: its loss fails"):
+        return {stage.name: [stage.share, _loss(stage, prompt, targets)] for stage in model.stages()}
+
+
+def _loss(stage: Stage, prompt: Prompt, targets: Tensor) -> float | None:
+    """None where it cannot take made-up rows, which are no fault of the loss."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        random.seed(0)
+        np.random.seed(0)
+        try:
+            if stage.before_step:
+                stage.before_step(0, _STEPS)
+            with torch.enable_grad():  # a loss may take gradients of its own
+                loss = float(stage.loss(prompt, targets).detach())
+        except (RuntimeError, ValueError, LookupError, ArithmeticError, AssertionError) as error:
+            if isinstance(error, NotImplementedError):
+                raise
+            return None
+    return loss if math.isfinite(loss) else None
+
+
+def _fixed_batch(layout: Layout, generator: torch.Generator) -> tuple[Prompt, Tensor]:
+    """Two rows of random tokens. Where rows can be padded, the second is."""
+    widths = layout.prompt_length, layout.length
+    prompts, targets = (torch.randint(layout.vocab_size, (2, width), generator=generator) for width in widths)
+    lengths = torch.tensor([layout.prompt_length] * 2)
+    if layout.ends_at_eos:
+        lengths[1], end = -(-layout.prompt_length // 2), layout.length // 2
+        prompts[1, lengths[1] :] = targets[1, end:] = layout.pad_id or 0
+        targets[1, end] = layout.eos_id or 0
+    return make_prompt(prompts, lengths, layout), targets

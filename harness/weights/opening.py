@@ -1,0 +1,118 @@
+"""From the name of a model to its checkpoint: a folder or a hub repository, in our format or another project's."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.data.text import Codec
+from harness.errors import InputError
+from harness.suite import registry
+from harness.suite.schema import HubFolder
+from harness.weights import hub
+from harness.weights.checkpoint import (
+    INPUTS,
+    PROGRESS,
+    TOKENIZER,
+    WEIGHTS,
+    Checkpoint,
+    holds_checkpoint,
+    read_checkpoint,
+)
+
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
+_FILE_SUFFIXES = (".pt", ".ckpt", ".bin", ".safetensors", ".json", ".yaml", ".yml")
+_FOLDER_NAMES = ("checkpoints", "weights", "models", "runs", "out")
+
+
+def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+    """With no `method`, the checkpoint says which. `task_codec` fills in what another project's format leaves open."""
+    if remote := on_hub(source):
+        return _open_on_hub(remote, method, task_codec)
+    folder = local_folder(str(source))
+    if holds_checkpoint(folder):
+        return read_checkpoint(folder, method)
+    return _import(folder, _importer(folder, method, str(folder)), task_codec, str(folder))
+
+
+def on_hub(source: str | HubFolder) -> HubFolder | None:
+    if isinstance(source, HubFolder):
+        return source
+    return HubFolder(hub=source) if _is_hub_id(source) else None
+
+
+def local_folder(path: str | Path) -> Path:
+    """The folder at `path`, unless it plainly holds no finished model."""
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give the folder that holds the model's config and weights")
+    if not folder.is_dir():
+        advice = "make the model with `ncm-bench train`, or name one on the hub (in a suite, as {hub: OWNER/NAME})"
+        raise InputError(f"{folder}: no such folder; {advice}")
+    if (folder / PROGRESS).exists() and not holds_checkpoint(folder):
+        raise InputError(f"{folder}: training has not finished; run `ncm-bench train` again to resume it")
+    return folder
+
+
+def _is_hub_id(name: str) -> bool:
+    """A mistyped path must not leave the machine, so anything that could be one counts as one."""
+    first = name.partition("/")[0]
+    if Path(first).exists() or first in _FOLDER_NAMES or name.endswith(_FILE_SUFFIXES):
+        return False
+    return name in hub.OLD_NAMES or _HUB_ID.fullmatch(name) is not None
+
+
+def _open_on_hub(source: HubFolder, method: str | None, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+    """The config comes first and says which other files are needed. Those come from the same commit."""
+    subfolder = source.subfolder.strip("/")
+
+    def fetch(patterns: list[str], revision: str | None) -> Path:
+        paths = [posixpath.normpath(posixpath.join(subfolder, each)) for each in patterns]
+        if outside := next((path for path in paths if path.startswith(("../", "/"))), None):
+            raise InputError(f"{source.hub}: {outside} lies outside the repository; check the subfolder")
+        return hub.download(source.hub, paths, revision)
+
+    snapshot = fetch(["config.*"], source.revision)
+    folder, commit = snapshot / subfolder, snapshot.name
+    name = f"{posixpath.join(source.hub, subfolder).rstrip('/')}@{commit}"
+    if holds_checkpoint(folder):
+        fetch([WEIGHTS, TOKENIZER, INPUTS], commit)
+        return replace(read_checkpoint(folder, method), source=name)
+    importer = _importer(folder, method, name)
+    wanted = registry.resolve("method", importer).files_to_import(folder)
+    while wanted:  # in `first|second`, the second is fetched only if nothing matches the first
+        choices = [each.partition("|") for each in wanted]
+        fetch([first for first, _, _ in choices], commit)
+        wanted = [others for first, _, others in choices if others and not any(folder.glob(first))]
+    return _import(folder, importer, task_codec, name)
+
+
+def _import(folder: Path, method: str, task_codec: Callable[[], Codec] | None, name: str) -> Checkpoint:
+    checkpoint = registry.resolve("method", method).import_checkpoint(folder, task_codec)
+    return replace(checkpoint, method=method, source=name)
+
+
+def _importer(folder: Path, method: str | None, name: str) -> str:
+    """The method that reads another project's `folder`."""
+    if method is not None and registry.resolve("method", method).recognises(folder):
+        return method
+    types = {each: registry.resolve("method", each) for each in registry.names("method")}
+    able = [each for each, kind in types.items() if kind.recognises(folder)]
+    if not able:
+        raise InputError(f"{name}: {_why_unknown(folder)}")
+    if method is not None:
+        raise InputError(f"{name} holds weights for the method {' or '.join(able)}, not {method}")
+    able = [each for each in able if not types[each].general_importer] or able
+    if len(able) > 1:
+        raise InputError(f"{name}: its config does not tell whether the method is {' or '.join(able)}; name the method")
+    return able[0]
+
+
+def _why_unknown(folder: Path) -> str:
+    if any(folder.glob("config.*")):
+        return "its config is in no layout that a method reads; see docs/checkpoints.md for those that are"
+    inside = sorted({str(path.parent.relative_to(folder)) for path in folder.glob("*/config.*")})
+    advice = f"give one of its subfolders: {', '.join(inside)}" if inside else "give the folder or subfolder of a model"
+    return f"no config.json or config.yaml here; {advice}"

@@ -1,0 +1,61 @@
+"""`--local`: one worker, in the driver's own process."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from harness.suite.schema import Suite
+from harness.workers.executor import OverTimeError, Place, Station
+from harness.workers.placement import worker_setups
+from harness.workers.shipping import Code
+from harness.workers.worker import Setup
+
+
+class OwnStation(Station):
+    def __init__(self, worker: Any) -> None:
+        self.worker, self.hardware = worker, worker.describe()
+
+    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
+        with _alarm(limit):
+            return getattr(self.worker, method)(*arguments)
+
+    def revive(self) -> bool:
+        """A process can't replace itself."""
+        return False
+
+
+class InProcess(Place):
+    executor = "local"
+
+    def capacity(self, suite: Suite) -> int:
+        return 1
+
+    def setups(self, suite: Suite) -> list[Setup]:
+        return worker_setups(suite, local=True)
+
+    @contextmanager
+    def stations(
+        self, worker_type: Callable[[Setup], Any], setups: list[Setup], suite: Suite, code: Code
+    ) -> Iterator[list[Station]]:
+        yield [OwnStation(worker_type(setups[0]))]
+
+
+@contextmanager
+def _alarm(seconds: float | None) -> Iterator[None]:
+    """It breaks into Python code, and not into a kernel that never returns. Only the main thread gets signals."""
+    if seconds is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def ring(*_: Any) -> None:
+        raise OverTimeError
+
+    handler = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)

@@ -1,0 +1,211 @@
+"""One device, and the measurements made on it. A Ray actor and an in-process run both use this class."""
+
+import gc
+import operator
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import torch
+
+from harness.engine import compiler
+from harness.engine.engine import Engine, without_graphs
+from harness.measure.audit import Cost, audit
+from harness.measure.calibration import Reference
+from harness.measure.ceiling import flops_per_second
+from harness.measure.nvml import Energy, Watch, open_meter
+from harness.measure.pipeline import Outputs, Pipeline, Request
+from harness.measure.profile import Profile, profile
+from harness.method import Method
+from harness.metrics.intervals import pooled
+from harness.metrics.score import Score
+from harness.runner.plan import Cell, Entrant, Workload
+from harness.system.device import (
+    choose_engine,
+    choose_precision,
+    default_device,
+    device_name,
+    keep_freed_memory,
+    synchronize,
+)
+
+WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
+LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: str
+    engine: str
+    precision: str
+    seed: int
+    threads: int
+    cores: list[int] | None = None  # to pin the process to
+
+    def apply(self) -> torch.device:
+        """Sets up this process, and returns its device: the CPU if it was given a GPU that torch does not see."""
+        if self.cores:
+            os.sched_setaffinity(0, self.cores)
+        torch.set_num_threads(self.threads)
+        keep_freed_memory()
+        return default_device() if self.device == "cuda" else torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Preparation:
+    cost: Cost  # of all samples
+    compile_seconds: float | None
+    peak_memory_bytes: int | None
+    problems: list[str]
+    tallies: dict[str, tuple[int, int]]  # hits and tries, by the name of a rate
+    kernels: dict[str, str]  # how each operation that has a kernel ran
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    problems: list[str]  # broken measurement rules
+    outputs: Outputs
+
+
+def score(workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
+    examples = workload.examples_of(cell)
+    seeds = [slice(start, start + len(examples)) for start in range(0, len(outputs.texts), len(examples))]
+    by_seed = [workload.task.score(examples, outputs.texts[rows], outputs.ids[rows]) for rows in seeds]
+    return {name: pooled([scores[name] for scores in by_seed]) for name in by_seed[0]}
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.device = setup, setup.apply()
+        self.engine_name = choose_engine(setup.engine, self.device)
+        self.precision = choose_precision(setup.precision, self.device)
+        self.uuid = str(torch.cuda.get_device_properties(self.device).uuid) if self.device.type == "cuda" else None
+        self.meter = open_meter(self.uuid) if self.uuid else None
+        self.reference = Reference(self.device, getattr(torch, self.precision)).seconds
+        self._models: dict[str, tuple[Method, Engine, Entrant, Workload]] = {}
+        self._jobs: dict[int, tuple[Pipeline, Engine, Request]] = {}
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": device_name(self.device),
+            "node": socket.gethostname(),
+            "threads": torch.get_num_threads(),
+            "cores": self.setup.cores,
+            "uuid": self.uuid,
+            "engine": self.engine_name,
+            "precision": self.precision,
+            "nvml": self.meter.describe() if self.meter else None,
+        }
+
+    def load(self, name: str, entrant: Entrant, workload: Workload) -> bool:
+        model = entrant.checkpoint.build(self.setup.seed)
+        self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), entrant, workload
+        return True
+
+    def prepare(self, cell: Cell) -> Preparation:
+        """Count, check and warm up, on the very batches that will be timed."""
+        model, engine, entrant, workload = self._models[cell.model]
+        pipeline = Pipeline(model, entrant.codec, model.settings_type.parse(cell.settings, cell.label), self.device)
+        request, before = workload.request(cell, entrant), engine.build_seconds
+        self._jobs[cell.number] = pipeline, engine, request
+        checked: list[Outputs] = []
+        tallies: dict[str, tuple[int, int]] = {}
+
+        def tally(name: str, hits: torch.Tensor, tries: torch.Tensor) -> None:
+            so_far = tallies.get(name, (0, 0))
+            tallies[name] = so_far[0] + int(hits), so_far[1] + int(tries)
+
+        engine.runner.routes.clear()
+        cost, problems = audit(engine, lambda: checked.append(pipeline.run(request, tally=tally))), []
+        peak_memory = self._peak_memory(pipeline, engine, request)
+        if engine.tuned:  # captures the graphs
+            same = list(map(operator.eq, self._run(cell.number).ids, checked[0].ids))
+            if self.device.type == "cuda" and 2 * sum(same) < len(same):  # rounding may tip a few
+                problems.append("replayed graphs give other outputs than the code that was checked")
+        compile_seconds = engine.build_seconds - before if engine.tuned else None
+        kernels = {name: " and ".join(sorted(routes)) for name, routes in engine.runner.routes.items()}
+        return Preparation(cost, compile_seconds, peak_memory, problems, tallies, kernels)
+
+    def time(self, cell: int) -> Timing:
+        engine = self._jobs[cell][1]
+        builds = engine.builds
+        gc.freeze()  # or a collection of everything loaded so far would land on whichever cell was running
+        try:
+            with self.meter.watch() if self.meter else nullcontext(Watch()) as watch:
+                synchronize(self.device)
+                start, loops, seconds = time.perf_counter(), 0, 0.0
+                while not loops or seconds < LEAST_SECONDS:
+                    outputs = self._run(cell)
+                    loops, seconds = loops + 1, time.perf_counter() - start
+        finally:
+            gc.unfreeze()
+        return Timing(seconds / loops, watch.problems + ["recompiled while timed"] * (engine.builds != builds), outputs)
+
+    def energy(self, cell: int) -> tuple[Energy, list[str]] | None:
+        """With the rules that were broken meanwhile."""
+        if self.meter is None:
+            return None
+        with self.meter.watch() as watch:
+            return self.meter.measure(lambda: self._run(cell)), watch.problems
+
+    def profile(self, cell: int) -> Profile:
+        """Of the cell's first batch."""
+        pipeline, engine, request = self._jobs[cell]
+        first = replace(request, inputs=request.inputs[: request.batch_size], seeds=1)
+        return profile(engine, lambda: self._run_on(pipeline, first), self.device)
+
+    def execute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For GPU work between timings: in another process it would count as sharing the GPU."""
+        return function(*arguments)
+
+    def score(self, workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
+        return score(workload, cell, outputs)
+
+    def check(self) -> None:
+        """Raises if an earlier error has left the device unusable."""
+        synchronize(self.device)
+
+    def ceiling(self) -> float:
+        return flops_per_second(self.device, getattr(torch, self.precision))
+
+    def idle_watts(self) -> float | None:
+        return self.meter.idle_watts() if self.meter else None
+
+    def release(self) -> None:
+        """Drop the models, with their graphs."""
+        if not self._models:
+            return
+        self._models.clear()
+        self._jobs.clear()
+        if self.engine_name == "tuned":
+            compiler.forget_if_crowded()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _run(self, cell: int) -> Outputs:
+        pipeline, _, request = self._jobs[cell]
+        return self._run_on(pipeline, request)
+
+    def _run_on(self, pipeline: Pipeline, request: Request) -> Outputs:
+        outputs = pipeline.run(request)
+        synchronize(self.device)
+        return outputs
+
+    def _peak_memory(self, pipeline: Pipeline, engine: Engine, request: Request) -> int | None:
+        """The model's own tensors, plus the most that a batch of the longest inputs allocates."""
+        if self.device.type != "cuda":
+            return None
+        longest = replace(request, inputs=sorted(request.inputs, key=len)[-request.batch_size :], seeds=1)
+        with engine.intercepted(without_graphs):
+            torch.cuda.reset_peak_memory_stats(self.device)
+            resident = torch.cuda.memory_allocated(self.device)  # other models are loaded too
+            pipeline.run(longest)
+        held = chain(pipeline.model.parameters(), pipeline.model.buffers(), engine.constants)
+        own = sum({(storage := each.untyped_storage()).data_ptr(): storage.nbytes() for each in held}.values())
+        return own + torch.cuda.max_memory_allocated(self.device) - resident

@@ -1,0 +1,1 @@
+"""Sudoku: the task, its files, a generator and a solver."""

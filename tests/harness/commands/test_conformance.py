@@ -1,0 +1,45 @@
+"""Every registered method keeps the contract, and `check` catches a method that does not."""
+
+import pytest
+import torch
+from commands import command, scripted, write_suite
+from small_methods import tiny_suite
+
+from harness.commands.check import check_suite
+from harness.engine import compiler
+from harness.suite import registry
+
+
+@pytest.fixture(params=["traced", pytest.param("compiled", marks=pytest.mark.slow)])
+def tuned_engine(request, monkeypatch):
+    """Inductor needs minutes for all methods, so the quick form stops once the graphs have been traced."""
+    if request.param == "traced":
+        monkeypatch.setattr(compiler, "_backend", lambda module, inputs: module.forward)
+    yield
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("method", registry.names("method"))
+def test_a_registered_method_conforms(tmp_path, method, tuned_engine):
+    suite = tiny_suite(tmp_path)
+    findings = list(check_suite(suite.model_copy(update={"models": {method: suite.models[method]}})))
+    others = [(each.check, each.verdict) for each in findings if each.verdict != "ok"]
+    assert others == [("training", "skipped")] * (method == "causal_lm"), findings
+    assert len(findings) == 6
+
+
+@pytest.mark.parametrize(
+    ("model", "check"),
+    [
+        (scripted("Forgetful"), "saving and loading"),
+        (scripted("FullBatchesOnly"), "a short last batch"),
+        (scripted(fault="unseeded"), "seeded repeatability"),
+        (scripted(temperature=0), "seeded repeatability"),
+        (scripted("Unmarked"), "counted calls"),
+    ],
+)
+def test_a_plug_in_is_told_what_it_breaks(tmp_path, model, check):
+    suite = write_suite(tmp_path, {"mine": model}, task={"kind": "sudoku", "size": 6, "train_puzzles": 8})
+    outcome = command("check", suite, "--engine", "eager")
+    assert outcome.status == 1
+    assert [line.split(": ")[1] for line in outcome.out.splitlines() if "FAILED" in line] == [check]

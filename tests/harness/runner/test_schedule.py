@@ -1,0 +1,107 @@
+"""Several workers, some of them faulty. They stand in this process, and take turns under one lock."""
+
+import sys
+import threading
+
+import pytest
+from commands import scripted, write_suite
+
+from harness.runner.heats import heats_of
+from harness.runner.plan import make_plan
+from harness.runner.record import entries_of, finish
+from harness.runner.schedule import Schedule
+from harness.suite.file import load_suite
+from harness.workers.executor import WorkerLostError
+from harness.workers.in_process import InProcess, OwnStation
+from harness.workers.shipping import code_for
+from harness.workers.worker import Worker
+from reports.spread import spread
+
+LOCK = threading.Lock()
+
+
+class OnNode(OwnStation):
+    def __init__(self, plan, node, fault=lambda method: None):
+        super().__init__(Worker(InProcess().setups(plan.suite)[0]))
+        self.hardware, self.fault = self.hardware | {"node": node}, fault
+
+    def call(self, method, *arguments, limit=None):
+        self.fault(method)
+        with LOCK:
+            return super().call(method, *arguments)
+
+
+def run_on(plan, stations):
+    entries = []
+    Schedule(plan, heats_of(plan), stations, lambda *heat: entries.extend(entries_of(plan, *heat))).run()
+    return finish(plan, {"hardware": [], "suite": {"seed": 0}}, entries, {})
+
+
+def plan_of(folder, **keys):
+    return make_plan(load_suite(str(write_suite(folder, {"a": scripted(calls=[1, 2, 3])}, batch_sizes=1, **keys))))
+
+
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_a_node_that_dies_with_many_workers_fails_no_cell(tmp_path, repeats):
+    plan, dead = plan_of(tmp_path, samples=32, repeats=repeats), threading.Event()
+
+    def dies_in_warm_up(method):
+        if method == "prepare":
+            dead.wait(0.3)  # until its other workers have their shares too
+            dead.set()
+        if dead.is_set():
+            raise WorkerLostError
+
+    run = run_on(plan, [*(OnNode(plan, "doomed", dies_in_warm_up) for _ in range(8)), OnNode(plan, "sound")])
+    assert run.results[["status", "node"]].to_numpy().tolist() == [["ok", "sound"]] * 3
+    assert run.samples.equals(run_on(plan, [OnNode(plan, "alone")]).samples)
+
+
+def test_cells_that_one_node_cannot_load_run_on_another(tmp_path):
+    def lacks_a_file(method):
+        if method == "load":
+            raise FileNotFoundError
+
+    plan = plan_of(tmp_path, samples=2, repeats=1)
+    run = run_on(plan, [OnNode(plan, "bare", lacks_a_file), OnNode(plan, "bare", lacks_a_file), OnNode(plan, "sound")])
+    assert run.results[["status", "node"]].to_numpy().tolist() == [["ok", "sound"]] * 3
+
+
+def test_shards_add_up_and_the_report_names_the_slow_device(tmp_path):
+    plan, both_busy = plan_of(tmp_path, samples=8, repeats=1), threading.Barrier(2)
+    stations = [OnNode(plan, name, lambda method: method == "time" and both_busy.wait()) for name in ("quick", "slow")]
+    for station, seconds in zip(stations, (1.0, 1.25), strict=True):
+        station.worker.reference = lambda seconds=seconds: seconds
+    run = run_on(plan, stations)
+    assert run.results["nfe"].tolist() == [1, 2, 3]
+    assert {frozenset(each.split(",")) for each in run.results["node"]} == {frozenset(["quick", "slow"])}
+    (sentence,) = spread(run)
+    assert "on slow, took 25.0% longer" in sentence
+
+
+def test_a_plug_in_travels_with_the_users_modules_and_no_library(tmp_path, monkeypatch):
+    sources = {
+        "plug.py": "import json, numpy\nfrom baselines.ar import AR\ndef later():\n    import helpers, kernels\n",
+        "helpers/__init__.py": "from constants import X",
+        "constants.py": "X = 1",
+        "kernels/__init__.py": "",
+        "kernels/fast.so": "",
+        "unused.py": "",
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\nclass Mine: pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "plug", raising=False)
+    suite = load_suite("demo")
+    code = code_for(suite, ["plug:Mine"])
+    assert {name.split("/")[0] for name in code.files} == {
+        "harness",
+        "suites",
+        "baselines",
+        "plug.py",
+        "helpers",
+        "constants.py",
+    }
+    (tmp_path / "constants.py").write_text("X = 2")
+    assert code_for(suite, ["plug:Mine"]).digest != code.digest

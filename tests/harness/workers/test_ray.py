@@ -1,0 +1,92 @@
+"""The private Ray: where it listens, what its actors are pinned to, and that it changes no result."""
+
+import ipaddress
+import os
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from io import StringIO
+
+import psutil
+import pytest
+import torch
+from commands import measure, scripted, write_suite
+from rich.console import Console
+from small_methods import tiny_suite
+
+from harness.train.job import train_suite
+from harness.weights.checkpoint import read_checkpoint
+from harness.workers.ray_executor import PrivateRay
+
+pytestmark = pytest.mark.skipif(
+    not find_spec("ray") or torch.cuda.is_available() or len(os.sched_getaffinity(0)) < 2,
+    reason="needs Ray and two CPU workers",
+)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    """Fails the test if a process of its Ray uses another address than loopback, or outlives it."""
+    addresses, started, stations = [], [], PrivateRay.stations
+
+    @contextmanager
+    def watching(*arguments):
+        before = set(psutil.Process().children(recursive=True))
+        with stations(*arguments) as workers:
+            yield workers
+            started.extend(set(psutil.Process().children(recursive=True)) - before)
+            sockets = [each for process in started if process.is_running() for each in process.net_connections()]
+            addresses.extend(
+                ipaddress.ip_address(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end
+            )
+
+    monkeypatch.setattr(PrivateRay, "stations", watching)
+    yield
+    assert addresses
+    assert all((getattr(each, "ipv4_mapped", None) or each).is_loopback for each in addresses)
+    assert not [each for each in psutil.wait_procs(started, timeout=20)[1] if each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_two_actors_have_their_own_cores_and_give_local_outputs(tmp_path, two_threads, watched, monkeypatch):
+    (scratch := tmp_path / ("as-long-as-a-scheduler-makes-it" * 3)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    seen = tmp_path / "seen.txt"
+    suite = write_suite(tmp_path, {"pinned": scripted("Affinity", fault=str(seen)), "broken": scripted(fault="raise")})
+    run = measure(suite, tmp_path / "ray", local=False, overrides=[("workers", 2)])
+
+    first, second = (line.split() for line in set(seen.read_text().splitlines()))
+    assert first[1] == second[1] == "1"
+    assert not set(first[2:]) & set(second[2:])
+    assert run.results["status"].tolist() == ["ok", "failed"]
+    assert run.results["reason"][1] == "RuntimeError: planted"
+    assert run.samples.equals(measure(suite, tmp_path / "local").samples)
+    assert list(scratch.glob("ray/session_2*/logs/raylet.*"))
+
+
+def test_two_workers_train_every_method_as_one_does(tmp_path, two_threads, watched):
+    suite, console = tiny_suite(tmp_path), Console(file=StringIO())
+    suite = suite.model_copy(
+        update={"models": {name: own for name, own in suite.models.items() if name != "causal_lm"}}
+    )
+    train_suite(suite, tmp_path / "two", console, False, PrivateRay(), workers=2)
+    train_suite(suite, tmp_path / "one", console, False)
+    for name in suite.models:
+        one, two = (read_checkpoint(tmp_path / each / name) for each in ("one", "two"))
+        start = replace(one, tensors=None).build().state_dict()
+        apart, moved = (
+            sum(float((one.tensors[key] - other[key]).square().sum()) for key in start if "unigram" not in key) ** 0.5
+            for other in (two.tensors, start)
+        )
+        assert apart < 0.01 * moved, name
+        assert [two.training[key] for key in ("positions", "flops")] == [
+            one.training[key] for key in ("positions", "flops")
+        ]

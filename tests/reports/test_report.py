@@ -1,0 +1,323 @@
+import base64
+import io
+import itertools
+import json
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import matplotlib.style
+import pytest
+from rich.console import Console
+
+from harness.errors import InputError
+from harness.store.folder import make_run, write_run
+from reports import formats
+from reports.boards import answer_board
+from reports.canvas import STYLE
+from reports.cells import Cell
+from reports.console import print_results
+from reports.outputs import side_by_side
+from reports.plots import plots
+from reports.render import render
+from reports.series import method_looks
+
+SOLUTION = "123456456123231564564231312645645312"
+PUZZLE = "103050050103201060060201302040040302"
+HOSTILE = "_<script>alert(1)</script> $x^$ 5% [/bold]"
+
+
+def cell(model, nfe, seconds, settings=None, **columns):
+    row = {"model": model, "method": model, "settings": json.dumps(settings or {}), "batch_size": 8, "samples": 200}
+    row |= {"engine": "eager", "precision": "float32", "device": "cpu", "trained": True, "status": "ok", "nfe": nfe}
+    if seconds:
+        row |= {"seconds": seconds, "seconds_low": seconds * 0.9, "seconds_high": seconds * 1.2}
+    for name in {"solved", "bleu", "gen_ppl", "entropy", "repetition"} & set(columns):
+        row |= {f"{name}_low": columns[name] * 0.97, f"{name}_high": columns[name] * 1.02}
+    return row | columns
+
+
+def run_of(cells, metric="solved", power=(), outputs=None, **info):
+    """`outputs` gives a cell's one output by its number."""
+    cells = [{"cell": number, **row} for number, row in enumerate(cells)]
+    prompt, reference = {"solved": (PUZZLE, SOLUTION), "gen_ppl": ("", None)}.get(metric, ("Ein Hund.", "A dog."))
+    samples = [
+        {"cell": row["cell"], "index": 0, "input": prompt, "reference": reference}
+        | {"output": (outputs or {}).get(row["cell"], reference)}
+        for row in cells
+        if row["status"] != "failed"
+    ]
+    task = {"name": "toy", "metric": metric, "conditional": metric != "gen_ppl", "split": "test", "data_hash": "d47a"}
+    training = {"positions": 36_000_000, "flops": 1.5e14, "seconds": 612.3, "stages": {}}
+    models = {
+        row["model"]: {"method": row["method"], "weights": "w", "weights_hash": "c0ffee", "trained": row["trained"]}
+        | {"parameters": 412_345, "training": training if row["trained"] else None}
+        for row in cells
+    }
+    info = {
+        **{"name": "demo", "started": "2026-03-01T10:00:00+00:00", "suite": {"seed": 0}, "task": task},
+        **{"commit": None, "dirty": False, "versions": {"torch": "2.13.0"}, "executor": "local", "models": models},
+        **{"hardware": [{"device": "cpu", "threads": 1, "uuid": None}], "signatures": {}, "real_text": {}, "notes": []},
+        **info,
+    }
+    return make_run(info, cells, [], samples, power)
+
+
+def sudoku_run(**info):
+    return run_of(
+        [
+            cell("mdlm", 12, 1.2, {"steps": 12}, solved=80.0),
+            cell("mdlm", 3, 0.3, {"steps": 3}, solved=20.0),
+            cell("mdlm", 6, 0.6, solved=50.0),
+            cell("mdlm", 6, 0.7, {"order": "confidence"}, solved=90.0, empty=3),
+            cell("mdlm", 24, 0.01, {"steps": 24}, solved=97.0, status="invalid", reason="thermal slowdown"),
+            cell("mdlm", 6, 0.2, batch_size=64, solved=51.0),
+            cell("ar", None, None, status="failed", reason="out of memory", batch_size=128),
+            cell("ncm", 5, 0.25, trained=False),
+        ],
+        outputs={3: "21" + SOLUTION[2:]},
+        **info,
+    )
+
+
+def text_run():
+    real = {"gen_ppl": 53.5, "entropy": 4.31, "repetition": 1.5}
+    return run_of(
+        [
+            cell("duo", 1024, 1234.5, {"steps": 1024}, gen_ppl=101.25, entropy=4.2, repetition=2.0, joules=654321.0),
+            cell("duo", 8, 0.0123, {"temperature": 0.1}, gen_ppl=3.0, entropy=1.1, repetition=90.0, warning="collapse"),
+        ],
+        "gen_ppl",
+        power=[{"cell": 0, "seconds": second, "watts": 500.0 + second} for second in (1.0, 2.0, 5.0)],
+        real_text={name: {"value": value, "low": value - 0.1, "high": value + 0.1} for name, value in real.items()},
+    )
+
+
+def figures_of(run):
+    with matplotlib.style.context(STYLE, after_reset=True):
+        return {plot.name: plot for plot in plots(run, Cell.all_of(run), method_looks(run.results["method"]))}
+
+
+def marked_lines(panel):
+    return [line.get_xydata().tolist() for line in panel.lines if line.get_marker() != "None" and len(line.get_xdata())]
+
+
+def legend_of(plot):
+    return [text.get_text() for text in plot.figure.legends[0].texts]
+
+
+def printed(run):
+    console = Console(file=io.StringIO(), width=80)
+    print_results(run, console)
+    return console.file.getvalue()
+
+
+def saved(folder, run):
+    write_run(folder, run)
+    return folder
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.pieces = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(" ".join(self.pieces).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+
+def test_lines_join_only_steps_and_panels_keep_batch_sizes_apart():
+    plot = figures_of(sudoku_run())["solved-vs-seconds"]
+    small, large = plot.figure.axes  # none for the batch size whose only cell failed
+    assert "batch size 8," in small.get_title() and "batch size 64," in large.get_title()
+    assert marked_lines(small) == [[[0.3, 20], [0.6, 50], [1.2, 80]], [[0.7, 90]]]
+    assert marked_lines(large) == [[[0.2, 51]]]
+    bars = next(line for line in large.lines if line.get_gid() == "intervals").get_xydata()
+    assert bars[[0, 1, 3, 4]].ravel() == pytest.approx([0.18, 51, 0.24, 51, 0.2, 49.47, 0.2, 52.02])
+    assert legend_of(plot) == ["mdlm", "mdlm order=confidence", "Pareto front"]
+    front = next(line for line in small.lines if line.get_gid() == "front")
+    assert front.get_xydata().tolist() == [[0.3, 20], [0.6, 50], [0.7, 90]]
+    assert "cell 4 (invalid); cell 6 (failed); cell 7 (no value)" in plot.caption
+
+
+@pytest.mark.parametrize("difference", [{"engine": "tuned"}, {"precision": "bfloat16"}, {"device": "H100"}])
+def test_other_conditions_get_their_own_panel(difference):
+    run = run_of([cell("ar", 36, 1.0, solved=5.0), cell("ncm", 5, 0.1, solved=9.0, **difference)])
+    assert len(figures_of(run)["solved-vs-seconds"].figure.axes) == 2
+
+
+def test_a_run_without_quality_gets_a_time_plot_that_marks_random_weights():
+    figures = figures_of(run_of([cell("ncm", 5, 0.25, trained=False)]))
+    assert list(figures) == ["seconds-vs-nfe"]
+    assert legend_of(figures["seconds-vs-nfe"]) == ["ncm (random weights)"]
+
+
+def test_gen_ppl_is_drawn_with_real_text_and_a_ring_round_a_collapse():
+    figures = figures_of(text_run())
+    assert list(figures) == [*(f"gen_ppl-vs-{x}" for x in ("nfe", "seconds", "joules", "entropy")), "power"]
+    assert marked_lines(figures["gen_ppl-vs-entropy"].figure.axes[0]) == [
+        [[4.2, 101.25]],
+        [[1.1, 3.0]],
+        [[1.1, 3.0]],
+        [[4.31, 53.5]],
+    ]
+    assert list(figures["power"].figure.axes[0].lines[0].get_ydata()) == [501, 502, 505]
+
+
+def test_a_method_keeps_its_look_whatever_else_is_in_the_report():
+    many = method_looks(["aaa", "duo", "ar", "ncm", "mdlm", *"bcdefgh"])
+    assert method_looks(["duo"])["duo"] == many["duo"]
+    assert len(set(many.values())) == len(many)
+
+
+def test_twenty_five_variants_are_told_apart_without_clipped_or_overlapping_text():
+    cells = [
+        cell("ncm", 5 + number % 2, 1.0, {"temperature": number / 10, "decisions": "soft"}, solved=70 + number / 2)
+        for number in range(25)
+    ]
+    figure = figures_of(run_of(cells))["solved-vs-nfe"].figure
+    figure.draw_without_rendering()
+    panel = figure.axes[0]
+    assert len({tag.get_text() for tag in panel.texts}) == 25
+    texts = [*figure.legends[0].texts, *panel.texts, panel.title, panel.xaxis.label, panel.yaxis.label]
+    boxes = [matplotlib.text.Text.get_window_extent(text) for text in texts]
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def test_the_page_is_whole_in_itself_and_says_what_went_wrong_first(tmp_path):
+    path = render([saved(tmp_path, sudoku_run(notes=["Tuned on the test split."]))])
+    page = Page(path)
+    links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
+    assert all(link.startswith("data:") for link in links) and "url(" not in path.read_text(encoding="utf-8")
+    embedded = {base64.b64decode(attributes["src"].split(",")[1]) for tag, attributes in page.tags if tag == "img"}
+    assert embedded == {file.read_bytes() for file in (tmp_path / "figures").glob("*.png")}
+    assert [file.read_bytes()[:4] for file in (tmp_path / "figures").glob("*.pdf")] == [b"%PDF"] * len(embedded)
+    opening = page.text[: page.text.index("Solved % against NFE")]
+    for fact in ("out of memory", "thermal slowdown", "3 of 200 outputs empty", "random weights", "Tuned on the test"):
+        assert fact in opening
+    assert formats.span("0 mdlm steps=12 12 1.20 1.08", "1.44 80.00 77.60") in page.text
+    assert "412,345 36.0 M 150 T 612" in page.text
+    assert page.text.count("ncm (random weights)") == 6  # the findings, three tables, the models and the outputs
+    assert sum(attributes.get("class") == "wrong" for _, attributes in page.tags) == 2
+
+
+def test_hostile_names_stay_text(tmp_path):
+    row = cell(HOSTILE, 5, 1.0, {HOSTILE: HOSTILE}, bleu=30.0, warning=HOSTILE, device=HOSTILE)
+    run = run_of([row], "bleu", outputs={0: HOSTILE}, name=HOSTILE, notes=[HOSTILE], suite={HOSTILE: HOSTILE})
+    page = Page(render([saved(tmp_path, run)]))
+    assert "script" not in {tag for tag, _ in page.tags}
+    assert page.pieces.count(HOSTILE) >= 4
+    assert f"note: {HOSTILE}" in printed(run)
+    assert "$x^$" in legend_of(figures_of(run)["bleu-vs-nfe"])[0]
+
+
+def test_a_plug_in_score_is_plotted_and_listed(tmp_path):
+    run = run_of([cell("ar", 5, 1.0, passes=0.0042, passes_low=0.005, passes_high=0.006, style=7.5)], "passes")
+    text = Page(render([saved(tmp_path, run)])).text
+    assert "Passes against time" in text and formats.span("0.0042 0.005", "0.006 7.50") in text
+
+
+def test_a_report_never_replaces_that_of_another_run(tmp_path):
+    failed = [cell("ar", None, None, status="failed", reason="no memory")]
+    one, two = (saved(tmp_path / name, run_of(failed, name=name)) for name in ("one", "two"))
+    before = render([one], one).read_bytes()
+    render([one], tmp_path / "out")
+    for folders, out in [([two], one), ([one, two], one), ([two], tmp_path / "out"), ([one, two], None)]:
+        with pytest.raises(InputError, match="--out"):
+            render(folders, out)
+    assert (one / "report.html").read_bytes() == (tmp_path / "out" / "report.html").read_bytes() == before
+    assert [tag for tag, _ in Page(render([one, two], tmp_path / "out")).tags].count("section") == 2
+
+
+def test_a_report_replaces_only_files_that_it_wrote_and_nobody_changed(tmp_path, monkeypatch):
+    run = saved(tmp_path / "run", run_of([cell("ar", None, None, status="failed", reason="no memory")]))
+    table, notes = tmp_path / "paper/tables/results-1.tex", tmp_path / "paper/tables/notes.tex"
+    table.parent.mkdir(parents=True)
+    notes.write_text("mine")
+
+    def assert_kept():
+        table.write_text("mine")
+        before = {path: path.read_bytes() for path in (tmp_path / "paper").rglob("*.*")}
+        with pytest.raises(InputError, match=r"would replace .*results-1\.tex.*--out"):
+            render([run], tmp_path / "paper")
+        assert {path: path.read_bytes() for path in (tmp_path / "paper").rglob("*.*")} == before
+
+    assert_kept()
+    table.unlink()
+    render([run], tmp_path / "paper")
+    monkeypatch.setattr("reports.exports.as_latex", lambda sheet: "of a later release")
+    render([run], tmp_path / "paper")
+    assert (table.read_text(), notes.read_text()) == ("of a later release", "mine")
+    assert_kept()
+
+
+def test_runs_of_one_name_keep_their_own_figures(tmp_path):
+    folders = [saved(tmp_path / day, run_of([cell("ar", 5, 1.0, trained=False)], started=day)) for day in "12"]
+    render(folders, tmp_path / "out")
+    assert len(list((tmp_path / "out" / "figures").glob("*.png"))) == 2
+
+
+def test_outputs_come_from_the_best_cell_that_can_be_trusted():
+    def chosen(run):
+        return [card.cell["cell"] for card in side_by_side(run, Cell.all_of(run))[0] if card.cell]
+
+    assert chosen(sudoku_run()) == [3, 7]
+    assert chosen(text_run()) == [0]
+    assert chosen(run_of([cell("ar", 1, 1.0, gen_ppl=90.0), cell("ar", 2, 1.0, gen_ppl=60.0)], "gen_ppl")) == [1]
+
+
+def test_wrong_squares():
+    def wrong(*texts):
+        return [place for place, square in enumerate(itertools.chain(*answer_board(*texts).rows)) if square.wrong]
+
+    assert wrong(PUZZLE, "133" + SOLUTION[3:], SOLUTION) == [1]
+    assert wrong(PUZZLE, "133" + SOLUTION[3:], None) == [1, 2, 13]
+    assert wrong("0" * 36, SOLUTION.translate(str.maketrans("12", "21")), SOLUTION) == []
+    assert answer_board(PUZZLE, SOLUTION[1:], SOLUTION) is None
+    nine = "/".join(("123456789" * 2)[shift : shift + 9] for shift in (0, 3, 6, 1, 4, 7, 2, 5, 8))
+    assert wrong("0" * 81, nine, None) == []
+    assert wrong("9" + "0" * 80, nine[:-1] + "0", None) == [0, 80]
+
+
+def test_the_console_keeps_every_digit_in_80_columns():
+    text = printed(text_run())
+    assert max(map(len, text.splitlines())) <= 80 and "\N{HORIZONTAL ELLIPSIS}" not in text
+    assert re.search(r"duo steps=1024 +1,024 +1,234 +1,111.1,481 +654,321", text)
+    assert re.search(r"duo steps=1024 +101.25 +98.21.103.28 +4.20 +4.07.4.28 +2.00", text)
+    assert re.search(r"Real text +53.50 +53.40.53.60 +4.31 +4.21.4.41 +1.50", text)
+    assert "warning: Cell 1, duo temperature=0.1: collapse" in text
+
+
+def test_the_console_marks_what_cannot_be_trusted():
+    text = printed(sudoku_run())
+    assert "steps=24 INVALID" in text and "ar FAILED" in text and "ncm (random weights)" in text
+    assert "failed: Cell 6, ar: out of memory" in text
+
+
+@pytest.mark.parametrize(
+    ("write", "value", "text"),
+    [
+        (formats.amount, 0.000512, "0.000512"),
+        (formats.amount, 99.96, "100"),
+        (formats.count, 100.0, "100"),
+        (formats.count, 0, "0"),
+        (formats.count, 17.25, "17.25"),
+        (formats.scaled, 999_600, "1.00 M"),
+        (formats.mebibytes, 3 * 2**29, "1,536 MiB"),
+    ],
+)
+def test_numbers(write, value, text):
+    assert write(value) == text
+
+
+def test_reports_import_nothing_heavy():
+    script = "import sys, reports.render, reports.console; assert not {'torch', 'mlflow', 'ray'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

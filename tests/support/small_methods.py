@@ -1,0 +1,76 @@
+"""Every built-in method at a tiny size, with settings that between them reach each of its graphed regions."""
+
+import json
+
+from toy import PADDED, SHAPE, UNCONDITIONAL
+
+from harness.suite.schema import Suite
+
+PENALTIES = {"frequency_penalty": 1.0, "frequency_deficit": 0.5, "adjacency_penalty": 1.0}
+SHAPED = {"temperature": 0.8, "top_k": 5, "top_p": 0.9}
+TOKENIZER = {"levels": (1, 3, 6), "latent_width": 16, "codebook_size": 8, "decoder_heads": 2}
+AURORA = {"condition_width": 8, "block": 4, "input_rank": 4, "autoencoder": {"depth": 1}}
+
+CASES = {
+    "ncm hard": ("ncm", PADDED, {"tokenizer": TOKENIZER, "head": "tied"}, SHAPED | PENALTIES | {"guidance": 1.0}),
+    "ncm soft": ("ncm", PADDED, {"tokenizer": TOKENIZER, "level0": "prompt", "attention": "two_level"}, {"soft": True}),
+    "ncm unconditional": ("ncm", UNCONDITIONAL, {"tokenizer": TOKENIZER, "head": "shared", "input_conv": True}, {}),
+    "ar": ("ar", PADDED, {"position_table": True}, SHAPED | PENALTIES | {"guidance": 1.0}),
+    "ar continuing": ("ar", PADDED, {"continues_prompt": True}, {"temperature": 0}),
+    "ar unconditional": ("ar", UNCONDITIONAL, {}, {}),
+    "mdlm ancestral": ("mdlm", PADDED, {}, {"steps": 3, "guidance": 1.0}),
+    # Without a position table, all masks have the same logits, and rounding would choose among them.
+    "mdlm confidence": (
+        "mdlm",
+        UNCONDITIONAL,
+        {"mask_id": 4, "position_table": True},
+        {"steps": 3, "order": "confidence"},
+    ),
+    "duo": ("duo", PADDED, {"condition_width": 8}, SHAPED | PENALTIES | {"steps": 2, "guidance": 1.0}),
+    "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
+    "duo as published": ("duo", PADDED, {"condition_width": 8}, {"steps": 2, "posterior": "full"}),
+    "distilled_duo": ("distilled_duo", PADDED, {"condition_width": 8}, {"steps": 2}),
+    "fmlm": ("fmlm", PADDED, {"condition_width": 8}, {"steps": 2, "jumps": 2, "guidance": 1.0}),
+    "e2d2": ("e2d2", PADDED, {"decoder_depth": 1}, {"steps": 2, "guidance": 1.0}),
+    "e2d2 ancestral": ("e2d2", UNCONDITIONAL, {"decoder_depth": 1}, SHAPED | {"order": "ancestral"}),
+    "aurora": ("aurora", PADDED, AURORA, {"steps": 2, "solver": "stochastic", "guidance": 1.0}),
+    "aurora unconditional": ("aurora", UNCONDITIONAL, AURORA, {"steps": 2}),
+    "speculative": ("speculative", PADDED, {"position_table": True}, SHAPED | {"lookahead": 2, "guidance": 1.0}),
+    "speculative greedy": ("speculative", UNCONDITIONAL, {}, {"temperature": 0}),
+}
+
+CONFIGS = {
+    "ncm": {"tokenizer": TOKENIZER | {"budget_share": 0.5}},
+    "ar": {},
+    "mdlm": {},
+    "duo": {"condition_width": 8},
+    "distilled_duo": {"condition_width": 8, "distillation_share": 0.5, "first_gap": 0.25, "rounds": 2},
+    "fmlm": {"condition_width": 8},
+    "e2d2": {"decoder_depth": 1},
+    "aurora": AURORA | {"autoencoder": {"depth": 1, "budget_share": 0.5, "embedding_dropout": 0, "latent_dropout": 0}},
+    "speculative": {"draft_share": 0.5},
+    "causal_lm": {"architecture": {"model_type": "gpt2"}},
+}
+
+
+def tiny_suite(folder):
+    """Every method, on a task whose prompts and targets vary in length."""
+    words = ["a", "be", "sea", "d", "if", "go"]
+    rows = ({"source": f"{first} {second}", "text": second + first} for first in words for second in words)
+    for split in ("train", "validation", "test"):
+        (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows := list(rows))))
+    task = {"kind": "pairs", "source": "source", "target": "text", "prompt_length": 8, "length": 6}
+    few_steps = {name: {"steps": 2} for name in ("mdlm", "duo", "aurora")}
+    return Suite(
+        name="tiny",
+        task=task | {"data": str(folder), "tokenizer": {"bpe": 258}},
+        network=SHAPE,
+        train={
+            "positions": 8 * 8 * 6,
+            "batch_size": 8,
+            "warmup_steps": 0,
+            "prompt_dropout": 0.2,
+            "precision": "float32",
+        },
+        models={name: {"config": own, "settings": few_steps.get(name, {})} for name, own in CONFIGS.items()},
+    )
