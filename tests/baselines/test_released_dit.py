@@ -1,4 +1,4 @@
-"""Released MDLM and DUO checkpoints against the outputs of the authors' code."""
+"""Released MDLM and DUO checkpoints: files written in their layout, and the outputs of the authors' code."""
 
 import json
 from argparse import Namespace
@@ -7,6 +7,8 @@ from collections import defaultdict
 import pytest
 import torch
 import torch.nn.functional as F
+from released_arithmetic import dit_logits
+from released_layouts import DIT_CONFIG, dit_tensors
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models
 
@@ -21,6 +23,7 @@ from harness.weights import hub
 from harness.weights.opening import open_checkpoint
 
 FREQUENCIES = "backbone.rotary_emb.inv_freq"
+TOKENS, SIGMA = torch.arange(60).view(3, 20) * 7 % 40, torch.tensor([0.1, 0.9, 4.0])
 
 
 @pytest.fixture
@@ -29,15 +32,14 @@ def expected(shared):
 
 
 @pytest.fixture
-def weights(shared):
-    return load_file(shared / "fixtures/dit/model.safetensors")
+def weights():
+    return dit_tensors()
 
 
 @pytest.fixture
-def write(shared, tmp_path, weights):
+def write(tmp_path, weights):
     def make(tensors=weights, **options):
-        config = json.loads((shared / "fixtures/dit/config.json").read_text())
-        (tmp_path / "config.json").write_text(json.dumps(config | options))
+        (tmp_path / "config.json").write_text(json.dumps(DIT_CONFIG | options))
         if tensors:
             save_file(tensors, tmp_path / "model.safetensors")
         return tmp_path
@@ -57,6 +59,21 @@ def logits(folder, method, tokens, sigma=None):
 
 def assert_matches(ours, theirs):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+def plain_logits(weights, sigma=SIGMA):
+    return dit_logits(weights, DIT_CONFIG["n_heads"], TOKENS, sigma)
+
+
+def test_a_written_checkpoint_gives_the_logits_of_its_tensors(write, weights):
+    assert_matches(logits(write(), "duo", TOKENS, SIGMA), plain_logits(weights))
+    assert_matches(logits(write(), "mdlm", TOKENS), plain_logits(weights, 0 * SIGMA))
+
+
+def test_the_plain_arithmetic_and_the_written_layout_are_the_authors(shared, expected, weights):
+    theirs = load_file(shared / "fixtures/dit/model.safetensors")
+    assert_matches(dit_logits(theirs, 3, expected["noisy"], expected["sigma"]), expected["logits"])
+    assert {name: each.shape for name, each in weights.items()} == {name: each.shape for name, each in theirs.items()}
 
 
 def test_mdlm_matches(shared, expected):
@@ -130,27 +147,27 @@ class Touch:
         return open, (str(self.path), "w")
 
 
-def test_a_training_file_gives_its_averages_and_runs_no_code(write, weights, expected):
+def test_a_training_file_gives_its_averages_and_runs_no_code(write, weights):
     folder = write(None)
     latest = {name: each if name == FREQUENCIES else each + 1 for name, each in weights.items()}
     averages = [each for name, each in weights.items() if name != FREQUENCIES]
     settings = Namespace(cache=defaultdict(dict, now={}), hook=Touch(folder / "ran"))
     stored = {"state_dict": latest, "ema": {"shadow_params": averages}, "hyper_parameters": settings}
     torch.save(stored, folder / "last.ckpt")
-    assert_matches(logits(folder, "duo", expected["noisy"], expected["sigma"]), expected["logits"])
+    assert_matches(logits(folder, "duo", TOKENS, SIGMA), plain_logits(weights))
     assert not (folder / "ran").exists()
     torch.save(stored | {"ema": {"shadow_params": averages[1:]}}, folder / "last.ckpt")
     with pytest.raises(InputError, match="shadow_params"):
         load(folder, "duo")
 
 
-def test_a_training_file_needs_no_config(tmp_path, weights, expected):
+def test_a_training_file_needs_no_config(tmp_path, weights):
     torch.save({"state_dict": weights}, tmp_path / "lm1b_duo.ckpt")
     with pytest.raises(InputError, match="how long"):
         load(tmp_path, "duo")
     checkpoint = open_checkpoint(str(tmp_path), "duo", lambda: Codec(Tokenizer(models.BPE()), Layout(40, 0, 20)))
     backbone = checkpoint.build().backbone
-    assert_matches(backbone.logits(backbone.hidden(expected["noisy"], sigma=expected["sigma"])), expected["logits"])
+    assert_matches(backbone.logits(backbone.hidden(TOKENS, sigma=SIGMA)), plain_logits(weights))
     assert checkpoint.layout.length == 20
     torch.save({"state_dict": {"other.weight": torch.ones(1)}}, tmp_path / "lm1b_duo.ckpt")
     with pytest.raises(InputError, match="missing tensors"):

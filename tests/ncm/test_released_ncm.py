@@ -1,13 +1,16 @@
-"""Released NCM checkpoints against the outputs of the authors' code, through the Python API."""
+"""Released NCM checkpoints through the Python API: files written in their layout, and the authors' outputs."""
 
 import pickle
-import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
+from released_arithmetic import PlainNCM
+from released_layouts import NCM_FAMILIES, write_ncm
 from safetensors.torch import load_file
+from toy import picked_in_order
 
 import ncm
 from harness.engine.engine import Engine
@@ -20,7 +23,8 @@ from harness.weights.opening import open_checkpoint
 from ncm.config import NCMSettings
 from ncm.released_text import read_bpe
 
-FAMILIES = ["sudoku", "xsum", "wmt14", "tinystories", "lm1b"]
+FAMILIES = list(NCM_FAMILIES)
+SOFT = {"soft_decisions": True, "soft_temperature": 0.7}
 DECODINGS = {
     "hard": {"temperature": 0, "soft": False},
     "soft": {"soft": True},
@@ -34,18 +38,12 @@ def no_hub(monkeypatch):
 
 
 @pytest.fixture
-def copy(shared, tmp_path):
-    def make(family):
-        (folder := tmp_path / family).mkdir()
-        for file in (shared / "fixtures/ncm" / family).iterdir():
-            shutil.copyfile(file, folder / file.name)
-        return folder
-
-    return make
+def written(tmp_path):
+    return lambda family: write_ncm(tmp_path / family, family)
 
 
 def load(folder):
-    return ncm.load(folder, **yaml.safe_load((folder / "config.yaml").read_text())["fixture"])
+    return ncm.load(folder, **yaml.safe_load((folder / "config.yaml").read_text()).get("fixture", {}))
 
 
 def expected(folder):
@@ -59,6 +57,54 @@ def set_option(folder, dotted, value):
         block = block[key]
     block[last] = value
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
+
+
+def assert_matches(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+
+
+def random_ids(*shape, below=24):
+    return torch.randint(below, shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_written_checkpoint_computes_what_its_tensors_say(written, family):
+    set_option(folder := written(family), "generation", NCM_FAMILIES[family].get("generation", {}) | SOFT)
+    model, plain = ncm.load(folder), PlainNCM(folder)
+    codes = model.encode(tokens := random_ids(3, 24, below=64))
+    assert torch.equal(codes, plain.encode(tokens))
+    assert_matches(model.decode(codes), plain.decode(codes))
+
+    prefix = random_ids(3, plain.model["prefix_len"])
+    if "prefix_pad_token_id" in plain.model:
+        prefix[0, 6:] = plain.model["prefix_pad_token_id"]
+    level0 = codes[:, :4] if plain.model["prefix_len"] == 1 else None
+    assert_matches(model.generate(prefix, level0).latent, plain.soft_latent(prefix, level0, SOFT["soft_temperature"]))
+
+
+def test_the_written_decoding_and_unigram_reach_the_sampler(written):
+    stored = torch.load((folder := written("xsum")) / "generator.pt")
+    stored["inference"]["token_unigram"] = unigram = torch.linspace(-2, 2, 64).softmax(0)
+    torch.save(stored, folder / "generator.pt")
+    decoding = {"top_k": 1, "top_p": 0.0, "frequency_penalty": 2.0, "frequency_deficit": 1.0}
+    decoding |= {"adjacency_penalty": "5,4,0.5", "frequency_allowance": "generator.pt:inference.token_unigram"}
+    set_option(folder, "generation", decoding)
+    model, prefix = ncm.load(folder), random_ids(3, 20)
+    generation = model.generate(prefix)
+    assert torch.equal(generation.codes, model.generate(prefix, temperature=0).codes)
+    penalties = SimpleNamespace(frequency=2, deficit=1, adjacency=5, window=4, decay=0.5)
+    logits = PlainNCM(folder).decode(generation.codes)
+    assert generation.tokens.tolist() == [picked_in_order(row, unigram, penalties) for row in logits]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_plain_arithmetic_is_the_authors(shared, family):
+    folder = shared / "fixtures/ncm" / family
+    plain, entries = PlainNCM(folder), expected(folder)
+    assert torch.equal(plain.encode(entries["tokens"]), entries["codes"])
+    assert_matches(plain.decode(entries["codes"]), entries["reconstruction_logits"])
+    temperature = yaml.safe_load((folder / "config.yaml").read_text())["generation"].get("soft_temperature", 1)
+    assert_matches(plain.soft_latent(entries["prefix"], entries.get("level0"), temperature), entries["soft.latent"])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -100,8 +146,8 @@ def test_penalties_can_be_turned_off(shared):
     assert not torch.equal(plain.tokens, entries["hard.tokens"])
 
 
-def test_level_0_follows_the_stored_unigram_and_the_seed(copy):
-    folder = copy("tinystories")
+def test_level_0_follows_the_stored_unigram_and_the_seed(written):
+    folder = written("tinystories")
     stored = torch.load(folder / "generator.pt")
     stored["inference"]["level0_unigram"] = torch.zeros(24).index_put(
         (torch.tensor([3, 17]),), torch.tensor([0.8, 0.2])
@@ -115,22 +161,23 @@ def test_level_0_follows_the_stored_unigram_and_the_seed(copy):
     assert not torch.equal(model.generate(prefix[:4], seed=2).codes, codes[:4])
 
 
-def test_the_tokenizer_may_lie_in_the_parent_folder(copy):
-    folder = copy("lm1b")
+def test_the_tokenizer_may_lie_in_the_parent_folder(written):
+    folder = written("lm1b")
+    plain, tokens = PlainNCM(folder), random_ids(3, 24)
     (folder / "tokenizer.pt").rename(folder.parent / "tokenizer.pt")
     set_option(folder, "checkpoints.tokenizer", "../tokenizer.pt")
-    assert torch.equal(load(folder).encode(expected(folder)["tokens"]), expected(folder)["codes"])
+    assert torch.equal(load(folder).encode(tokens), plain.encode(tokens))
 
 
-def test_ids_default_to_the_text_tokenizers(shared):
-    layouts = {family: ncm.load(shared / "fixtures/ncm" / family).layout for family in FAMILIES}
+def test_ids_default_to_the_text_tokenizers(written):
+    layouts = {family: ncm.load(written(family)).layout for family in FAMILIES}
     eos_ids = {family: layout.eos_id for family, layout in layouts.items()}
     assert eos_ids == {"sudoku": None, "xsum": 50256, "wmt14": 151645, "tinystories": 0, "lm1b": 101}
     assert [family for family, layout in layouts.items() if layout.packed] == ["lm1b"]
 
 
-def test_half_precision_files_load_as_float32(copy):
-    folder = copy("wmt14")
+def test_half_precision_files_load_as_float32(written):
+    folder = written("wmt14")
     weights = torch.load(folder / "generator.pt")["model"]
     torch.save({"model": {name: each.bfloat16() for name, each in weights.items()}}, folder / "generator.pt")
     assert {each.dtype for each in load(folder).parameters()} == {torch.float32}
@@ -153,8 +200,8 @@ def test_the_pickled_bpe_merges_in_rank_order_within_words(tmp_path):
     assert tokenizer.decode([*ids, 0, 1]) == text
 
 
-def test_text_needs_the_bpe_only_when_it_is_asked_for(copy):
-    folder, tokens = copy("tinystories"), torch.tensor([[4, 2, 0, 3]])
+def test_text_needs_the_bpe_only_when_it_is_asked_for(written):
+    folder, tokens = written("tinystories"), torch.tensor([[4, 2, 0, 3]])
     model = ncm.load(folder)
     with pytest.raises(InputError, match=r"bpe_vocab_8192\.pickle"):
         model.text(tokens)
@@ -176,8 +223,8 @@ def test_text_needs_the_bpe_only_when_it_is_asked_for(copy):
         ("generation.min_p", 0.1),
     ],
 )
-def test_an_unimplemented_option_is_refused_by_name(copy, option, value):
-    set_option(folder := copy("xsum"), option, value)
+def test_an_unimplemented_option_is_refused_by_name(written, option, value):
+    set_option(folder := written("xsum"), option, value)
     with pytest.raises(InputError, match=option.rpartition(".")[2]):
         load(folder)
 
@@ -187,14 +234,14 @@ def test_an_unimplemented_option_is_refused_by_name(copy, option, value):
     [
         ("generator.pt", "transformer.blocks.1.mlp.c_fc.bias", None, "missing"),
         ("generator.pt", "lm_heads.biases.0", None, "missing"),
-        ("generator.pt", "lm_heads.biases.5", torch.zeros(32), "unexpected"),
-        ("generator.pt", "post_upsample_convs.2.weight", torch.zeros(24, 24), "shape"),
+        ("generator.pt", "lm_heads.biases.5", torch.zeros(24), "unexpected"),
+        ("generator.pt", "post_upsample_convs.2.weight", torch.zeros(32, 32), "shape"),
         ("tokenizer.pt", "decoder.wpe.weight", None, "missing"),
-        ("tokenizer.pt", "encoder.wpe.weight", torch.zeros(20, 24), "unexpected"),
+        ("tokenizer.pt", "encoder.wpe.weight", torch.zeros(24, 32), "unexpected"),
     ],
 )
-def test_a_tensor_that_does_not_fit_is_refused_by_name(copy, file, name, tensor, problem):
-    stored = torch.load((folder := copy("lm1b")) / file)
+def test_a_tensor_that_does_not_fit_is_refused_by_name(written, file, name, tensor, problem):
+    stored = torch.load((folder := written("lm1b")) / file)
     stored["model"] = {key: each for key, each in (stored["model"] | {name: tensor}).items() if each is not None}
     torch.save(stored, folder / file)
     with pytest.raises(InputError, match=f"{file}.*{problem}.*{name}"):
@@ -202,10 +249,10 @@ def test_a_tensor_that_does_not_fit_is_refused_by_name(copy, file, name, tensor,
 
 
 @pytest.mark.parametrize("file", ["generator.pt", "tokenizer.pt", "config.yaml"])
-@pytest.mark.parametrize("share", [0, 0.5])
-def test_a_truncated_file_is_named(copy, file, share):
-    whole = ((folder := copy("wmt14")) / file).read_bytes()
-    (folder / file).write_bytes(whole[: int(len(whole) * share)])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_truncated_file_is_named(written, file, kept):
+    whole = ((folder := written("wmt14")) / file).read_bytes()
+    (folder / file).write_bytes(whole[: int(len(whole) * kept)])
     with pytest.raises(InputError, match=file):
         ncm.load(folder)
 
@@ -218,8 +265,8 @@ class Touch:
         return Path.touch, (self.path,)
 
 
-def test_no_pickle_runs_code(copy, tmp_path):
-    folder, payload = copy("tinystories"), Touch(tmp_path / "ran")
+def test_no_pickle_runs_code(written, tmp_path):
+    folder, payload = written("tinystories"), Touch(tmp_path / "ran")
     write_bpe(folder, [b"a"], payload)
     with pytest.raises(InputError, match="bpe_merges"):
         ncm.load(folder).text(torch.tensor([[2]]))
@@ -243,9 +290,9 @@ def test_no_pickle_runs_code(copy, tmp_path):
         (lambda model: model.generate([[5]], topk=2), "top_k"),
     ],
 )
-def test_bad_arguments_are_explained(shared, call, message):
+def test_bad_arguments_are_explained(written, call, message):
     with pytest.raises(InputError, match=message):
-        call(load(shared / "fixtures/ncm/xsum"))
+        call(load(written("xsum")))
 
 
 @pytest.mark.slow
