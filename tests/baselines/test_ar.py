@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 from toy import (
+    AR_KINDS,
     COUNTABLE,
     PADDED,
-    UNCONDITIONAL,
     assert_drawn_from,
     every_sequence,
     guided,
+    next_token_logits,
     padded_prompts,
     penalised,
-    plain_logits,
     sample,
     sample_many,
     toy,
@@ -21,24 +21,8 @@ from toy import (
 from harness.method import UNDECIDED
 from harness.nn.prompt import Prompt
 
-KINDS = [
-    (PADDED, {}),
-    (PADDED, {"position_table": True, "tied_head": True}),
-    (PADDED, {"position_table": True, "continues_prompt": True}),
-    (UNCONDITIONAL, {}),
-]
 
-
-def next_token_logits(model, prompt_row, tokens):
-    """At each position of `tokens` [batch, length], given the tokens before it."""
-    opening = torch.tensor([model.layout.eos_id or 0])
-    if model.config.continues_prompt:
-        prompt_row, opening = prompt_row[:-1], prompt_row[-1:]
-    inputs = torch.cat([opening.expand(len(tokens), 1), tokens[:, :-1]], 1)
-    return plain_logits(model.backbone, prompt_row, inputs, causal=True)
-
-
-@pytest.mark.parametrize(("layout", "config"), KINDS)
+@pytest.mark.parametrize(("layout", "config"), AR_KINDS)
 @pytest.mark.parametrize(
     "settings", [{}, {"guidance": 1.5}, {"frequency_penalty": 2, "frequency_deficit": 1, "adjacency_penalty": 3}]
 )
@@ -93,7 +77,7 @@ def test_eos_ends_nothing_in_packed_rows():
     assert len(traced(eos_bias=100, layout=replace(PADDED, packed=True))[1]) == 40
 
 
-@pytest.mark.parametrize(("layout", "config"), KINDS)
+@pytest.mark.parametrize(("layout", "config"), AR_KINDS)
 @pytest.mark.parametrize("packed", [False, True])
 def test_the_loss_is_the_mean_surprise_up_to_the_first_eos(layout, config, packed):
     model, prompt = toy("ar", replace(layout, packed=packed), **config), padded_prompts(layout=layout)

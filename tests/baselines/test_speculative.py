@@ -2,8 +2,20 @@ from dataclasses import replace
 
 import pytest
 import torch
-from test_ar import KINDS, next_token_logits
-from toy import COUNTABLE, DRAWS, PADDED, assert_drawn_from, every_sequence, guided, padded_prompts, sample, seeded, toy
+from toy import (
+    AR_KINDS,
+    COUNTABLE,
+    DRAWS,
+    PADDED,
+    assert_drawn_from,
+    every_sequence,
+    guided,
+    next_token_logits,
+    padded_prompts,
+    sample,
+    seeded,
+    toy,
+)
 
 from harness.kernels.categorical import Shaping, probabilities
 from harness.method import Batch
@@ -26,7 +38,7 @@ def tallied(model, prompt, **settings):
     return model.sample(batch, model.settings_type(**settings)), *map(sum, zip(*counts, strict=True))
 
 
-@pytest.mark.parametrize(("layout", "config"), KINDS)
+@pytest.mark.parametrize(("layout", "config"), AR_KINDS)
 @pytest.mark.parametrize(("lookahead", "guidance", "packed"), [(1, 0, True), (3, 1.5, True), (4, 0, False)])
 def test_greedy_tokens_are_those_of_ar(layout, config, lookahead, guidance, packed):
     layout = replace(layout, length=40, packed=packed)

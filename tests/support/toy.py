@@ -16,6 +16,12 @@ COUNTABLE = Layout(vocab_size=3, prompt_length=2, length=3)  # 27 outputs
 PADDED = Layout(vocab_size=11, prompt_length=7, length=6, eos_id=0, pad_id=1)
 UNCONDITIONAL = Layout(vocab_size=11, prompt_length=0, length=6, eos_id=0, pad_id=1)
 DRAWS = 12_000
+AR_KINDS = [
+    (PADDED, {}),
+    (PADDED, {"position_table": True, "tied_head": True}),
+    (PADDED, {"position_table": True, "continues_prompt": True}),
+    (UNCONDITIONAL, {}),
+]
 
 
 def shaken(module, seed=0):
@@ -142,6 +148,15 @@ def plain_logits(backbone, prompt_row, tokens, causal=False, sigma=0.0):
     hidden = plain_transformer(backbone.transformer, x, positions, sees, conditions)[:, before:]
     head = (backbone.head or backbone.embedding).weight[: backbone.layout.vocab_size]
     return F.linear(hidden, head, backbone.head_bias).double()
+
+
+def next_token_logits(model, prompt_row, tokens):
+    """At each position of `tokens` [batch, length], given the tokens before it."""
+    opening = torch.tensor([model.layout.eos_id or 0])
+    if model.config.continues_prompt:
+        prompt_row, opening = prompt_row[:-1], prompt_row[-1:]
+    inputs = torch.cat([opening.expand(len(tokens), 1), tokens[:, :-1]], 1)
+    return plain_logits(model.backbone, prompt_row, inputs, causal=True)
 
 
 def guided(logits_after, prompt_row, layout, scale):

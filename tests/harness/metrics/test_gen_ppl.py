@@ -1,11 +1,11 @@
 import math
-import random
 
 import pytest
 import torch
 import transformers
+from judges import CONTEXT, EOS, as_texts, random_rows, save_judge
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, processors
 
 from harness.errors import InputError
 from harness.metrics import gen_ppl as gen_ppl_module
@@ -13,19 +13,6 @@ from harness.metrics.gen_ppl import gen_ppl
 from harness.metrics.judge import check_judge
 from harness.metrics.scoring import score_files
 
-WORDS = list("abcdefghijklmnopqrs")
-EOS = len(WORDS)
-CONTEXT = 16
-SHAPE = {
-    "vocab_size": EOS + 1,
-    "hidden_size": 16,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "max_position_embeddings": CONTEXT,
-    "initializer_range": 0.5,
-    "bos_token_id": EOS,
-    "eos_token_id": EOS,
-}
 GROUPED = {"num_key_value_heads": 2, "intermediate_size": 32}
 CONFIGS = {
     "gpt2": {},
@@ -34,28 +21,9 @@ CONFIGS = {
 }
 
 
-def save_judge(folder, kind, **options):
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SHAPE, **options))
-    model.save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({word: index for index, word in enumerate([*WORDS, "<eos>"])}, unk_token="a"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<eos>").save_pretrained(folder)
-    return str(folder), model.eval()
-
-
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory):
     return save_judge(tmp_path_factory.mktemp("judge"), "gpt2")
-
-
-def random_rows(lengths):
-    rng = random.Random(0)
-    return [rng.choices(range(EOS), k=length) for length in lengths]
-
-
-def as_texts(rows):
-    return [" ".join([*WORDS, "<eos>"][token] for token in row) for row in rows]
 
 
 @torch.no_grad()

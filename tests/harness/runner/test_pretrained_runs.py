@@ -3,7 +3,7 @@
 import pytest
 import torch
 from commands import measure, write_suite
-from test_gen_ppl import as_texts, random_rows, save_judge
+from judges import as_texts, random_rows, save_judge
 
 from harness.runner.plan import make_plan
 from harness.runner.precision import with_precision

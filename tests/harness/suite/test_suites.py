@@ -5,8 +5,8 @@ from html import escape
 import pandas as pd
 import pytest
 import torch
+from judges import save_judge
 from rich.console import Console
-from test_gen_ppl import save_judge
 from typer.testing import CliRunner
 
 from bench import app
