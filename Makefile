@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-tuned lint gpu-check
+.PHONY: demo test test-tuned lint gpu-check gpu-test
 
 demo: $(INSTALLED)
 	$(BIN)/ncm-bench run demo
@@ -21,10 +21,17 @@ lint: $(INSTALLED)
 
 # On a GPU node that has its own packages: make gpu-check RUN=python3. For a few models: MODELS=ncm-lm1b,duo-lm1b.
 RUN ?= $(BIN)/python
-gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(INSTALLED))
-	$(RUN) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'gpu-check needs a CUDA device')"
-	$(RUN) -m pytest -m gpu tests/harness/engine/test_gpu.py tests/harness/measure/test_nvml.py
-	$(RUN) -m benchmarks.speed $(if $(MODELS),--models $(MODELS))
+CHOSEN := $(if $(MODELS),--models $(MODELS))
+gpu-check: gpu-test
+	$(RUN) -m benchmarks.repeatability $(CHOSEN)
+	$(RUN) -m benchmarks.speed $(CHOSEN)
+
+# The first tests compile side by side. The rest measure, so each needs the card to itself.
+gpu-test: $(if $(filter $(BIN)/python,$(RUN)),$(INSTALLED))
+	$(RUN) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'this needs a CUDA device')"
+	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(RUN) -m pytest -m gpu --numprocesses auto --maxprocesses 16 \
+		--dist worksteal tests/harness/kernels/test_kernels.py tests/harness/engine/test_gpu.py
+	$(RUN) -m pytest -m gpu tests/harness/measure/test_gpu_runs.py tests/harness/measure/test_nvml.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -43,5 +43,6 @@ class _Rules(InductorChoices):
 
 
 def compile_by_rule(module: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-    with V.set_choices_handler(_Rules()), torch.compiler.config.patch(cache_key_tag=_RULES_VERSION):
+    own_cache = torch.compiler.config.patch(cache_key_tag=_RULES_VERSION)  # type: ignore[attr-defined]
+    with V.set_choices_handler(_Rules()), own_cache:
         return compile_fx(module, inputs, config_patches=_BY_FIRST_SHAPE_OR_STOPWATCH)

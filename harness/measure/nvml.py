@@ -39,6 +39,26 @@ class Watch:
     problems: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    cuda: int  # the newest major version that it runs
+    devices: list[str]
+
+
+def installed_driver() -> Driver | None:
+    """NVML sees it whether or not torch can use it."""
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        names = [pynvml.nvmlDeviceGetName(each) for each in handles]
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlSystemGetCudaDriverVersion() // 1000, names)
+    except Exception:  # the package or the driver is missing
+        return None
+
+
 def open_meter(uuid: str) -> "Meter | None":
     """The meter of the device that torch gives this `uuid`, or `None` where NVML can't reach it."""
     try:

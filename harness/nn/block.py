@@ -108,14 +108,16 @@ class Block(nn.Module):
 
     def _heads(self) -> Heads:
         query, key, width = self.query_norm, self.key_norm, self.qkv.in_features // self.heads
-        scales = (query.weight, key.weight) if isinstance(query, nn.RMSNorm) else (None, None)
-        return Heads(self.heads, width, *scales, self.mlp_norm.eps)  # type: ignore[arg-type]
+        if isinstance(query, nn.RMSNorm) and isinstance(key, nn.RMSNorm):
+            return Heads(self.heads, width, query.weight, key.weight, self.mlp_norm.eps)
+        return Heads(self.heads, width, None, None, 0.0)
 
 
 @operation(compiles=False, in_training=True)
 def _after_attention(
     x: Tensor, mixed: Tensor | None, block: Block, following: nn.LayerNorm, controls: Controls
 ) -> tuple[Tensor, Tensor]:
+    assert mixed is not None
     x, normed = add_and_norm(x, mixed, block.attention_out, block.dropout, block.mlp_norm, controls[:3])
     wide = linear_gelu(normed, block.mlp_in, block.gelu)
     return add_and_norm(x, wide, block.mlp_out, block.dropout, following, controls[3:])

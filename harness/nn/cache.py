@@ -63,7 +63,7 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
     """A GPU copies the tensors of one type in one launch."""
     for dtype in dict.fromkeys(each.dtype for each in targets):
         pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
-        torch._foreach_copy_(*zip(*pairs, strict=True))
+        torch._foreach_copy_([target for target, _ in pairs], [source for _, source in pairs])
 
 
 def first_room(like: Tensor, prompt_length: int, room: int) -> int:

@@ -1,15 +1,19 @@
-"""The real thing, on a CUDA device: graphs, compiled kernels, NVML and training."""
+"""The real thing, on a CUDA device: graphs, compiled code and training."""
+
+from dataclasses import replace
 
 import pytest
 import torch
-from commands import command, measure, scripted, write_suite
-from small_methods import CASES
+from small_methods import CASES, CONFIGS, PENALTIES, TOKENIZER, tiny_suite
 from torch.utils._pytree import tree_map_only
-from toy import padded_prompts, toy
+from toy import UNCONDITIONAL, padded_prompts, toy
 
 from harness.engine.engine import Engine
+from harness.measure.audit import audit
 from harness.method import Batch
 from harness.nn.prompt import Prompt
+from harness.runner.plan import untrained
+from harness.train.loop import Trainer
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 CUDA = torch.device("cuda")
@@ -32,24 +36,40 @@ def test_replayed_graphs_give_the_eager_tokens_for_new_prompts_and_noise(case):
     assert tokens["tuned"] == tokens["eager"]
 
 
-def test_calls_inside_a_graph_are_counted_and_energy_is_measured(tmp_path):
-    run = measure(write_suite(tmp_path, {"a": scripted(calls=3, delay=0.01)}), tmp_path / "run", profile=True)
-    row = run.results.iloc[0]
-    assert row[["status", "engine", "nfe"]].tolist() == ["ok", "tuned", 3]
-    assert row["peak_memory"] > 0
-    assert row["watts"] == pytest.approx(run.power["watts"].mean(), rel=0.25)
-    assert row["joules"] == pytest.approx(row["watts"] * row["seconds"], rel=0.25)
-    assert run.info["profiles"]["0"]["step 3"] > 0
+@torch.inference_mode()
+def test_a_float32_query_of_one_position_runs_where_no_kernel_covers_it():
+    layout, tokens = replace(UNCONDITIONAL, packed=True), {}
+    for name in ("eager", "tuned"):
+        model = toy("ar", layout, width=264, heads=1)
+        engine = Engine(model, name, "float32", CUDA)
+        batch = Batch(Prompt(torch.empty(3, 0, dtype=torch.long, device=CUDA)), torch.Generator(CUDA).manual_seed(0))
+        tokens[name] = model.sample(batch, model.settings_type()).tolist()
+    assert engine.runner.routes["attend"] == {"compiled"}
+    assert tokens["tuned"] == tokens["eager"]
 
 
-def test_the_demo_keeps_its_quality_on_the_tuned_engine_in_bfloat16(tmp_path):
-    results = measure("demo", tmp_path / "run", overrides=[("repeats", 2)]).results
-    assert set(results["status"]) == {"ok"}
-    assert results.groupby("model")["solved"].max()[["ncm", "mdlm", "duo"]].min() >= 88
+@torch.inference_mode()
+def test_the_check_against_eager_code_needs_a_few_times_the_memory_of_the_logits():
+    layout = replace(UNCONDITIONAL, vocab_size=30_522, length=64)
+    model = toy("ncm", layout, tokenizer=TOKENIZER | {"levels": (1, 64)})
+    batch, engine = (
+        Batch(Prompt(torch.empty(256, 0, dtype=torch.long, device=CUDA))),
+        Engine(model, "tuned", "bfloat16", CUDA),
+    )
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    audit(engine, lambda: model.sample(batch, model.settings_type(**PENALTIES)))
+    assert torch.cuda.max_memory_allocated() - before < 6 * 256 * layout.length * layout.vocab_size * 2
 
 
-@pytest.mark.parametrize("engine", ["eager", "tuned"])
-def test_every_method_trains(tmp_path, engine):
-    budget = ("--set", "train.positions=20000", "--engine", engine)
-    assert command("train", "rivals", "--no-mlflow", "--out", tmp_path, *budget).status == 0
-    assert len(list(tmp_path.glob("*/model.safetensors"))) == 9
+@pytest.mark.parametrize("name", sorted(set(CONFIGS) - {"causal_lm"}))
+def test_tuned_training_follows_eager_training(tmp_path, name):
+    suite, losses = tiny_suite(tmp_path), {}
+    task = suite.make_task()
+    data = task.training_set(task.codec())
+    for engine in ("eager", "tuned"):
+        recipe = suite.train.model_copy(update={"engine": engine, "precision": "bfloat16"})
+        model, held_out = untrained(suite, name, task.codec()).build(), torch.tensor(data.targets.astype("int64"))
+        reports = Trainer(model, task, data, held_out, recipe, 0, CUDA).train("", None)
+        losses[engine] = [report.figures["loss"] for report in reports]
+    assert losses["tuned"] == pytest.approx(losses["eager"], rel=0.05, abs=0.01)

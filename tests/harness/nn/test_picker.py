@@ -56,7 +56,9 @@ def test_without_penalties_the_best_token_wins():
     assert torch.equal(picker.pick_in_order(logits, Penalties()), logits.argmax(-1))
 
 
-@pytest.mark.parametrize("shaping", [Shaping(temperature=0), Shaping(top_k=1), Shaping(top_p=0)])
+@pytest.mark.parametrize(
+    "shaping", [Shaping(temperature=0), Shaping(temperature=1e-40), Shaping(top_k=1), Shaping(top_p=0)]
+)
 def test_every_way_to_ask_for_greedy_ignores_the_noise(shaping):
     picker, logits = picker_and_logits(200)
     noise = torch.rand(4, LENGTH, dtype=torch.float64, generator=seeded())
