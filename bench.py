@@ -143,8 +143,8 @@ def run(
             console.print(f"{loaded.name}: {sizes}")
             result = run_plan(plan, folder, place, console, profile, resume)
 
-        from reports.console import print_results
-        from reports.render import render
+        from reports.page.report import render
+        from reports.terminal.results import print_results
 
         try:
             print_results(result, console)
@@ -278,7 +278,7 @@ def score(
 ) -> None:
     """Score anyone's outputs."""
     from harness.metrics.scoring import score_files
-    from reports.scores import score_lines
+    from reports.terminal.scores import score_lines
 
     record = score_files(metric, outputs, references or [], judge, protocol, length, tokenizer, cell)
     print(json.dumps(record, indent=2) if as_json else "\n".join(score_lines(record)))
@@ -290,7 +290,7 @@ def report(
     out: Annotated[Path | None, Option(help="By default, the one run's own folder.")] = None,
 ) -> None:
     """Render the report of stored runs."""
-    from reports.render import render
+    from reports.page.report import render
 
     print(f"Report: {render(runs, out)}")
 
@@ -314,7 +314,7 @@ def compare(
         raise InputError("give two runs, BASE NEW; or --git BASE [NEW] --suite SUITE, which --models and --set go with")
 
     import harness
-    from reports import regression
+    from reports.terminal import regression
 
     try:
         if git:
@@ -350,11 +350,12 @@ def history(
         print(table.to_json(orient="records", date_format="iso", double_precision=15))
         return
 
-    from reports.console import print_sheets
-    from reports.history import history_sheets, render_history
+    from reports.page.history import render_history
+    from reports.tables.history import history_tables
+    from reports.terminal.tables import print_tables
 
     page = render_history(table, out)
-    print_sheets(history_sheets(table), _console())
+    print_tables(history_tables(table), _console())
     print(f"\nPage: {page}")
 
 

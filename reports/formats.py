@@ -1,10 +1,10 @@
 """How numbers and names are written, alike on the page, in figures and on the console."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-MISSING = "\N{EN DASH}"
+MISSING, TIMES = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}"
 _MOST_NUMBERS = 30
 
 _HEADINGS = {
@@ -69,7 +69,7 @@ def cost(value: float, unit: str) -> str:
 
 
 def times(ratio: float | None) -> str:
-    return MISSING if ratio is None else f"{amount(ratio)}\N{MULTIPLICATION SIGN}"
+    return MISSING if ratio is None else amount(ratio) + TIMES
 
 
 def listed(items: list[str], separator: str = ", ") -> str:
@@ -86,13 +86,9 @@ def mebibytes(size: int) -> str:
     return f"{amount(size / 2**20)} MiB"
 
 
-def span(low: str, high: str) -> str:
-    return f"{low}\N{EN DASH}{high}"
-
-
 def amount_span(low: float | None, high: float | None) -> str:
     """Empty where there is no interval."""
-    return "" if low is None or high is None else span(amount(low), amount(high))
+    return "" if low is None or high is None else f"{amount(low)}\N{EN DASH}{amount(high)}"
 
 
 def pairs(values: Mapping[str, Any]) -> str:
@@ -107,3 +103,22 @@ def cell_numbers(numbers: Iterable[int]) -> str:
     every = [str(number) for number in numbers]
     more = f" and {len(every) - _MOST_NUMBERS} more" * (len(every) > _MOST_NUMBERS)
     return f"cell{'s' * (len(every) > 1)} {', '.join(every[:_MOST_NUMBERS])}{more}"
+
+
+def _by_name(write: Callable[[float], str]) -> Callable[[str], str]:
+    return lambda stored: ", ".join(f"{name} {write(value)}" for name, value in json.loads(stored).items()) or "none"
+
+
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(["nfe", "repeats", "empty", "truncated", "truncated_outputs"], count),
+    **dict.fromkeys(["seconds", "compile_seconds", "joules", "watts", "idle_watts", "ceiling_share"], amount),
+    **dict.fromkeys(["flops", "ceiling"], scaled),
+    "peak_memory": mebibytes,
+    "other_calls": _by_name(count),
+    "rates": _by_name("{:.0f}%".format),
+}
+
+
+def writer(column: str) -> Callable[[Any], str]:
+    """How a column of the results is written."""
+    return _WRITERS.get(column, score)

@@ -12,7 +12,8 @@ from harness.gate.statistics import IMPROVED, INCONCLUSIVE, REGRESSED, UNCHANGED
 from harness.metrics.paired import LEVEL, Z_95, difference, significant
 from harness.store.cell_settings import defaults_of, renamed
 from harness.store.cells import StoredCell
-from harness.store.columns import CONDITIONS, merit
+from harness.store.columns import merit
+from harness.store.fairness import CONDITIONS
 from harness.store.folder import Run, records
 from harness.store.protocol import hashes_its_data, protocol
 from harness.suite.schema import Thresholds

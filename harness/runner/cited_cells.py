@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.runner.plan import Plan
 from harness.runner.provenance import config_differences
-from harness.store.columns import EQUAL_WITHIN
+from harness.store.fairness import falls_short
 from harness.suite.questions import Choice, Claims
 from harness.suite.statements import states
 from harness.weights.fit import task_differences
@@ -34,7 +34,7 @@ def _claims(plan: Plan, claims: Claims) -> dict[str, Any]:
     undertrained = [
         name
         for name, entrant in plan.entrants.items()
-        if entrant.checkpoint.training and entrant.checkpoint.training["positions"] < (1 - EQUAL_WITHIN) * budget
+        if entrant.checkpoint.training and falls_short(entrant.checkpoint.training["positions"], budget)
     ]
     departures = [*claims.departures, *(each for name in plan.entrants for each in _departures(plan, name))]
     found = {"rows": rows, "undertrained": undertrained, "departures": departures}

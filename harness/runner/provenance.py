@@ -16,7 +16,7 @@ import torch
 from harness.errors import InputError
 from harness.measure import calibration as reference
 from harness.runner.plan import Entrant, Plan
-from harness.store.columns import EQUAL_WITHIN, TRICKS, tricks_of
+from harness.store.fairness import TRICKS, tricks_of, unequal
 from harness.system.git import git
 from harness.weights.choice import trained_folder
 from harness.weights.fit import task_differences
@@ -144,8 +144,7 @@ def _inequalities(plan: Plan) -> Iterator[str]:
     positions = {
         name: (each.checkpoint.training or {}).get("positions") for name, each in rivals.items() if each.trained
     }
-    known = [each for each in positions.values() if each]
-    if len(positions) > 1 and (len(known) < len(positions) or max(known) > (1 + EQUAL_WITHIN) * min(known)):
+    if len(positions) > 1 and unequal(positions.values()):
         shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}
         yield f"The models' training is not known to be equal. In target positions: {_listed(shown)}."
     for trick in TRICKS:

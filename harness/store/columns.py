@@ -19,17 +19,7 @@ QUALITY_COLUMNS = (
     "gen_ppl",
 )
 LOWER_IS_BETTER = ("gen_ppl", "repetition", "duplication")
-# Ways of decoding that buy quality, each with the settings that turn it on.
-TRICKS = {
-    "repetition penalties": ("frequency_penalty", "adjacency_penalty"),
-    "guidance": ("guidance",),
-    "MBR": ("candidates",),
-}
-
 SUMMARY_MEASURES = ("seconds", "joules", "peak_memory", "nfe", "flops", "quality", "entropy")
-# Cells that differ in any of these are never set against each other.
-CONDITIONS = ("task", "batch_size", "samples", "engine", "precision", "device")
-EQUAL_WITHIN = 0.02  # for amounts of training, since budgets are rounded to whole steps
 
 Row = Mapping[str, Any]
 
@@ -49,10 +39,6 @@ def rank(row: Row, metric: str) -> tuple[bool, bool, float, float]:
     score = row.get(metric)
     worth = merit(metric, score) if score is not None and math.isfinite(score) else -math.inf
     return row["status"] != "ok", bool(row.get("warning")), -worth, row.get("seconds") or 0
-
-
-def tricks_of(settings: Mapping[str, Any]) -> list[str]:
-    return [trick for trick, keys in TRICKS.items() if any(key in settings for key in keys)]
 
 
 def is_kind(device: str, kind: str) -> bool:

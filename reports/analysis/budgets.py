@@ -9,7 +9,7 @@ from harness.store.columns import per_sample
 from harness.store.folder import Run
 from reports import formats
 from reports.analysis.quality import Quality
-from reports.cells import Cell
+from reports.cells import NamedCell
 
 MOST_EXCESS = 1.05  # a choice that fitted on validation inputs may cost this much of its budget on test inputs
 _UNMEASURED = "no valid measurement"
@@ -20,10 +20,10 @@ class Contest:
     unit: str
     limit: float
     batch_size: int
-    entrants: dict[str, Cell]  # by model
+    chosen: dict[str, NamedCell]  # by model
     absent: dict[str, str]  # by model, why
-    leaders: list[Cell]  # the best, then those that it is not shown to beat; empty without scores
-    unscored: list[str]  # entrants with random weights, or a warning
+    leaders: list[NamedCell]  # the best, then those that it is not shown to beat; empty without scores
+    unscored: list[str]  # models with random weights, or a warning
 
     @property
     def unjudged(self) -> list[str]:
@@ -35,46 +35,46 @@ class Contest:
         return formats.cost(self.limit, self.unit)
 
 
-def contests(run: Run, cells: list[Cell]) -> list[Contest]:
+def contests(run: Run, cells: list[NamedCell]) -> list[Contest]:
     """The family of tests is every pair of models in every budget, since the data picks the leaders."""
     quality, by_number = Quality(run.info["task"]["metric"]), {cell["cell"]: cell for cell in cells}
     fields = [(budget, *_field(budget, by_number)) for budget in run.info.get("budgets", [])]
     p_values = {
         _pair(*two): quality.p_value(*two)
-        for _, entrants, _ in fields
-        for two in combinations(quality.scored(entrants.values()), 2)
+        for _, chosen, _ in fields
+        for two in combinations(quality.scored(chosen.values()), 2)
     }
     apart = significant(p_values)
     found = []
-    for budget, entrants, absent in fields:
-        ranked = sorted(quality.scored(entrants.values()), key=quality.of, reverse=True)
+    for budget, chosen, absent in fields:
+        ranked = sorted(quality.scored(chosen.values()), key=quality.of, reverse=True)
         leaders = ranked[:1] + [cell for cell in ranked[1:] if not _beats(ranked[0], cell, apart, quality)]
-        unscored = [model for model, cell in entrants.items() if cell not in ranked]
+        unscored = [model for model, cell in chosen.items() if cell not in ranked]
         terms = budget["unit"], budget["limit"], budget["batch_size"]
-        found.append(Contest(*terms, entrants, absent, leaders, unscored))
+        found.append(Contest(*terms, chosen, absent, leaders, unscored))
     return found
 
 
-def _field(budget: dict[str, Any], cells: dict[int, Cell]) -> tuple[dict[str, Cell], dict[str, str]]:
+def _field(budget: dict[str, Any], cells: dict[int, NamedCell]) -> tuple[dict[str, NamedCell], dict[str, str]]:
     """Each model enters with its first choice that kept to the budget. Its test quality has no say in that."""
-    unit, entrants, absent = budget["unit"], {}, {}
+    unit, chosen, absent = budget["unit"], {}, {}
     for model, numbers in budget["choices"].items():
         measured = [cells[number] for number in numbers if cells[number].valid and cells[number].has(unit)]
         within = [cell for cell in measured if per_sample(cell.row, unit) <= MOST_EXCESS * budget["limit"]]
         least = min((per_sample(cell.row, unit) for cell in measured), default=budget["least"][model])
         if within:
-            entrants[model] = within[0]
+            chosen[model] = within[0]
         elif least is None or (numbers and not measured):
             absent[model] = _UNMEASURED
         else:
             absent[model] = f"does not fit: needs {formats.cost(least, unit)}"
-    return entrants, absent
+    return chosen, absent
 
 
-def _pair(one: Cell, other: Cell) -> frozenset[int]:
+def _pair(one: NamedCell, other: NamedCell) -> frozenset[int]:
     return frozenset((one["cell"], other["cell"]))
 
 
-def _beats(leader: Cell, cell: Cell, apart: set[frozenset[int]], quality: Quality) -> bool:
+def _beats(leader: NamedCell, cell: NamedCell, apart: set[frozenset[int]], quality: Quality) -> bool:
     as_varied = quality.comparable(leader, cell) or (leader["entropy"] or 0) > (cell["entropy"] or 0)
     return as_varied and _pair(leader, cell) in apart

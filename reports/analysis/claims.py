@@ -10,7 +10,7 @@ from harness.store.folder import Run
 from harness.suite.questions import SPEED_UP
 from reports import formats
 from reports.analysis.speed_ups import time_ratio
-from reports.cells import RANDOM_WEIGHTS, Cell
+from reports.cells import RANDOM_WEIGHTS, NamedCell
 
 REPRODUCED, NOT_REPRODUCED, NOT_TESTABLE, NO_CLAIM = "reproduced", "not reproduced", "not testable", "no claim"
 QUALITY_MARGIN, SPEED_MARGIN = 0.03, 0.25
@@ -19,14 +19,14 @@ QUALITY_MARGIN, SPEED_MARGIN = 0.03, 0.25
 @dataclass(frozen=True)
 class Verdict:
     claim: dict[str, Any]
-    cell: Cell | None
-    rival: Cell | None
+    cell: NamedCell | None
+    rival: NamedCell | None
     measured: Score | None
     word: str
     reason: str
 
 
-def verdicts(run: Run, cells: list[Cell]) -> list[Verdict]:
+def verdicts(run: Run, cells: list[NamedCell]) -> list[Verdict]:
     terms, by_number = run.info.get("claims") or {"rows": []}, {cell["cell"]: cell for cell in cells}
     found = []
     for claim in terms["rows"]:
@@ -45,23 +45,25 @@ def named(choice: dict[str, Any]) -> str:
     return f"{choice['model']} {formats.pairs(choice['settings'])}".strip()
 
 
-def published_points(run: Run) -> list[Cell]:
+def published_points(run: Run) -> list[NamedCell]:
     """The first figures that the source gives for each model and settings, under a cell's column names."""
     points: dict[str, dict[str, Any]] = {}
     for claim in (run.info.get("claims") or {"rows": []})["rows"]:
         if claim["measure"] != SPEED_UP and claim["published"]:
             point = points.setdefault(named(claim["of"]), {"model": claim["of"]["model"], "nfe": claim["nfe"]})
             point.setdefault(claim["measure"], claim["published"])
-    return [Cell(point) for point in points.values()]
+    return [NamedCell(point) for point in points.values()]
 
 
-def _unusable(choice: dict[str, Any], cell: Cell | None) -> str | None:
+def _unusable(choice: dict[str, Any], cell: NamedCell | None) -> str | None:
     if cell is None:
         return f"the run has no cell for {named(choice)}"
     return None if cell.valid else f"cell {cell['cell']} is {cell['status']}"
 
 
-def _judge_speed(claim: dict[str, Any], cell: Cell, rival: Cell, terms: dict[str, Any]) -> tuple[Score, str, str]:
+def _judge_speed(
+    claim: dict[str, Any], cell: NamedCell, rival: NamedCell, terms: dict[str, Any]
+) -> tuple[Score, str, str]:
     ratio, published = time_ratio(cell, rival), claim["published"]
     assert ratio.value is not None
     if published is None:
@@ -79,7 +81,7 @@ def _judge_speed(claim: dict[str, Any], cell: Cell, rival: Cell, terms: dict[str
     return ratio, NOT_REPRODUCED, f"{1 - ratio.value / published:.0%} short"
 
 
-def _judge_quality(claim: dict[str, Any], cell: Cell, terms: dict[str, Any]) -> tuple[Score | None, str, str]:
+def _judge_quality(claim: dict[str, Any], cell: NamedCell, terms: dict[str, Any]) -> tuple[Score | None, str, str]:
     column, published = claim["measure"], claim["published"]
     if not cell.has(column):
         return None, NOT_TESTABLE, f"{RANDOM_WEIGHTS} have no quality" if not cell["trained"] else "it was not measured"
@@ -100,7 +102,7 @@ def _judge_quality(claim: dict[str, Any], cell: Cell, terms: dict[str, Any]) -> 
     return score, NOT_REPRODUCED, f"measured {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}"
 
 
-def _departed(terms: dict[str, Any], *cells: Cell) -> str | None:
+def _departed(terms: dict[str, Any], *cells: NamedCell) -> str | None:
     """A change to one model leaves the claims on the others as they were."""
     models = {cell["model"] for cell in cells}
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from harness.metrics.paired import difference
 from harness.store.columns import merit, rank
-from reports.cells import Cell
+from reports.cells import NamedCell
 
-COMPARABLE_ENTROPY = 0.03  # as a share of the higher of two
+COMPARABLE_ENTROPY = 0.03  # as a fraction of the higher of two
 
 
 @dataclass(frozen=True)
@@ -17,33 +17,33 @@ class Quality:
 
     metric: str
 
-    def of(self, cell: Cell) -> float:
+    def of(self, cell: NamedCell) -> float:
         """Higher is better."""
         return merit(self.metric, cell[self.metric])
 
-    def scored(self, cells: Iterable[Cell]) -> list[Cell]:
+    def scored(self, cells: Iterable[NamedCell]) -> list[NamedCell]:
         """The cells whose quality can be trusted. A collapsed sampler has the best Gen PPL of all."""
         return [cell for cell in cells if cell.valid and cell.has(self.metric) and not cell["warning"]]
 
-    def best(self, cells: Iterable[Cell]) -> Cell:
+    def best(self, cells: Iterable[NamedCell]) -> NamedCell:
         return min(cells, key=lambda cell: rank(cell.row, self.metric))
 
-    def comparable(self, one: Cell, other: Cell) -> bool:
+    def comparable(self, one: NamedCell, other: NamedCell) -> bool:
         """Lower entropy buys lower Gen PPL, so that is compared only at like entropy."""
         if self.metric != "gen_ppl":
             return True
         known = one.has("entropy") and other.has("entropy")
         return known and math.isclose(one["entropy"], other["entropy"], rel_tol=COMPARABLE_ENTROPY)
 
-    def front(self, cells: Iterable[Cell], cost: str) -> list[Cell]:
+    def front(self, cells: Iterable[NamedCell], cost: str) -> list[NamedCell]:
         """The cells that no other matches in quality at the same `cost` or less, cheapest first."""
-        front: list[Cell] = []
+        front: list[NamedCell] = []
         priced = (cell for cell in self.scored(cells) if cell.has(cost))
         for cell in sorted(priced, key=lambda cell: (cell[cost], -self.of(cell))):
             if not front or self.of(cell) > self.of(front[-1]):
                 front.append(cell)
         return front
 
-    def p_value(self, one: Cell, other: Cell) -> float:
+    def p_value(self, one: NamedCell, other: NamedCell) -> float:
         """Of a paired test for a difference in quality."""
         return difference(one.score(self.metric), other.score(self.metric), one.inputs).p_value

@@ -9,18 +9,18 @@ from typing import Literal
 from harness.metrics.intervals import median_interval
 from harness.metrics.paired import LEVEL
 from harness.metrics.score import Score
-from harness.store.columns import CONDITIONS
+from harness.store.fairness import CONDITIONS
 from reports.analysis.quality import Quality
-from reports.cells import Cell, comparisons, group
+from reports.cells import NamedCell, comparisons, group
 
 _MOST_FOR_ALL_PAIRS = 4  # with more models, only the first is set against the rest
 _MOST_RIVALS = 12
 
 
-def time_ratio(cell: Cell, rival: Cell) -> Score:
+def time_ratio(cell: NamedCell, rival: NamedCell) -> Score:
     """How many times as fast `cell` is. The interval is from the ratios within each round, where drift cancels.
 
-    Cells of different heats shared no rounds, and nothing shows how far the machine drifted between them.
+    Cells of different heats have no rounds in common, and nothing shows how far the machine drifted between them.
     """
     if any(cell[key] != rival[key] for key in CONDITIONS):
         raise ValueError("the cells were not measured under the same conditions")
@@ -35,11 +35,11 @@ def time_ratio(cell: Cell, rival: Cell) -> Score:
 
 @dataclass(frozen=True)
 class SpeedUp:
-    cell: Cell
-    rival: Cell
+    cell: NamedCell
+    rival: NamedCell
     # matched: the rival's cheapest cell that is as good. bound: it has none, so its best. The last two: no quality.
     kind: Literal["matched", "bound", "other entropy", "time only"]
-    close: Cell | None = None  # the rival's cheapest cell that is not shown to be worse, if that is another
+    close: NamedCell | None = None  # the rival's cheapest cell that is not shown to be worse, if that is another
 
     @property
     def ratio(self) -> Score | None:
@@ -54,7 +54,7 @@ class SpeedUp:
         return fewer, self.rival["seconds"] / self.cell["seconds"] / fewer
 
 
-def speed_ups(cells: list[Cell], quality: Quality) -> dict[str, list[SpeedUp]]:
+def speed_ups(cells: list[NamedCell], quality: Quality) -> dict[str, list[SpeedUp]]:
     """By conditions. Each model stands with its best cell, and the first also with its cheaper ones on the front."""
     found = {}
     for conditions, alike in comparisons(cell for cell in cells if cell.valid and cell.has("seconds")).items():
@@ -77,8 +77,8 @@ def of_first_model(found: list[SpeedUp]) -> list[SpeedUp]:
     return [each for each in found if each.cell["model"] == found[0].cell["model"]]
 
 
-def _matched(cell: Cell, rivals: list[Cell], quality: Quality) -> SpeedUp:
-    def stands_against(rival: Cell) -> bool:
+def _matched(cell: NamedCell, rivals: list[NamedCell], quality: Quality) -> SpeedUp:
+    def stands_against(rival: NamedCell) -> bool:
         ahead_on_both = quality.of(rival) >= quality.of(cell) and (rival["entropy"] or 0) >= (cell["entropy"] or 0)
         return ahead_on_both or quality.comparable(cell, rival)
 
@@ -96,7 +96,7 @@ def _matched(cell: Cell, rivals: list[Cell], quality: Quality) -> SpeedUp:
 class Sweep:
     """Two lines of cells, at the batch sizes where both were measured."""
 
-    pairs: list[tuple[Cell, Cell]]
+    pairs: list[tuple[NamedCell, NamedCell]]
 
     @property
     def ratios(self) -> dict[int, Score]:
@@ -113,14 +113,14 @@ class Sweep:
         ]
 
 
-def batch_lines(cells: list[Cell]) -> list[list[Cell]]:
+def batch_lines(cells: list[NamedCell]) -> list[list[NamedCell]]:
     """The cells of each model and settings that was timed at several batch sizes, smallest first."""
     timed = (cell for cell in cells if cell.valid and cell.has("seconds"))
     lines = group(timed, lambda cell: (cell["model"], cell["settings"])).values()
     return [sorted(line, key=lambda cell: cell["batch_size"]) for line in lines if len(line) > 1]
 
 
-def sweeps(cells: list[Cell]) -> Iterator[Sweep]:
+def sweeps(cells: list[NamedCell]) -> Iterator[Sweep]:
     """The first line against those of the other models."""
     first, *others = batch_lines(cells) or [[]]
     for line in [each for each in others if each[0]["model"] != first[0]["model"]][:_MOST_RIVALS]:

@@ -8,23 +8,23 @@ from reports.analysis.budgets import Contest, contests
 from reports.analysis.claims import Verdict, verdicts
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import SpeedUp, Sweep, speed_ups, sweeps
-from reports.cells import Cell
+from reports.cells import NamedCell
 
 
 @dataclass(frozen=True)
 class Study:
     run: Run
-    cells: list[Cell]
+    cells: list[NamedCell]
     quality: Quality
     contests: list[Contest]
     speed_ups: dict[str, list[SpeedUp]]  # by conditions
     sweeps: list[Sweep]
     verdicts: list[Verdict]
-    ablations: dict[str, dict[str, Cell]]  # by title, then by a variant's label
+    ablations: dict[str, dict[str, NamedCell]]  # by title, then by a variant's label
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        cells, quality = Cell.all_of(run), Quality(run.info["task"]["metric"])
+        cells, quality = NamedCell.all_of(run), Quality(run.info["task"]["metric"])
         valid = {cell["cell"]: cell for cell in cells if cell.valid}
         ablations = {
             title: {label: valid[number] for label, number in variants.items() if number in valid}

@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from test_report import cell, run_of
+from stored_runs import cell, claimed, run_of
 
 from harness.metrics.intervals import bootstrap_mean, pooled
 from harness.metrics.paired import significant
+from reports.analysis.differences import differences
+from reports.analysis.findings import findings
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import time_ratio
 from reports.analysis.study import Study
-from reports.cells import Cell
-from reports.findings import findings
-from reports.inequalities import differences
+from reports.cells import NamedCell
 
 
 def scored(values):
     score = bootstrap_mean(values, "")
-    return Cell({"solved": score.value, "samples": len(values)}, resamples={"solved": score.resamples})
+    return NamedCell({"solved": score.value, "samples": len(values)}, resamples={"solved": score.resamples})
 
 
 @pytest.mark.parametrize("repeats", [3, 5, 10])
@@ -26,7 +26,7 @@ def test_the_interval_of_a_speed_up_covers_the_truth(repeats):
     for _ in range(1500):
         drift = rng.lognormal(0, 0.05, repeats)
         times = [base * drift * rng.lognormal(0, 0.05, repeats) for base in (1.0, 7.0)]
-        ratio = time_ratio(*(Cell({"seconds": np.median(own)}, dict(enumerate(own))) for own in times))
+        ratio = time_ratio(*(NamedCell({"seconds": np.median(own)}, dict(enumerate(own))) for own in times))
         hits += ratio.low <= 7 <= ratio.high
     assert 93 <= hits / 15 <= 97
 
@@ -62,7 +62,7 @@ def test_holm_keeps_false_findings_among_many_comparisons_to_one_run_in_twenty()
 
 def test_no_ratio_is_formed_across_conditions():
     with pytest.raises(ValueError, match="same conditions"):
-        time_ratio(Cell({"seconds": 1.0, "engine": "tuned"}), Cell({"seconds": 2.0, "engine": "eager"}))
+        time_ratio(NamedCell({"seconds": 1.0, "engine": "tuned"}), NamedCell({"seconds": 2.0, "engine": "eager"}))
 
 
 def test_gen_ppl_is_matched_only_at_like_entropy():
@@ -95,27 +95,6 @@ def test_unequal_terms_are_listed():
         "Parameters 900 k against 412 k; training tokens unknown against 36.0 M; "
         "repetition penalties and guidance against plain decoding."
     )
-
-
-def claimed(measure, published, rival=False, **terms):
-    row = {
-        "measure": measure,
-        "published": published,
-        "nfe": 12,
-        "note": "",
-        "cell": 0,
-        "rival_cell": 1 if rival else None,
-    }
-    row |= {"of": {"model": "ncm", "settings": {}}, "over": {"model": "duo", "settings": {}} if rival else None}
-    usual = {
-        "source": "a paper",
-        "device": "H100",
-        "batch_size": 8,
-        "samples": 200,
-        "departures": [],
-        "undertrained": [],
-    }
-    return usual | terms | {"rows": [row]}
 
 
 @pytest.mark.parametrize(

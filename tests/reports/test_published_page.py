@@ -7,15 +7,14 @@ import shutil
 import matplotlib.style
 import matplotlib.text
 import pytest
-from test_analysis import claimed
-from test_report import PUZZLE, SOLUTION, cell, run_of, saved
+from stored_runs import PUZZLE, SOLUTION, cell, claimed, run_of, saved
 
 from reports.analysis.study import Study
-from reports.canvas import STYLE
-from reports.comparison_plots import comparison_plots
-from reports.plots import plots
-from reports.render import render
-from reports.series import method_looks
+from reports.figures.canvas import STYLE
+from reports.figures.comparisons import comparison_plots
+from reports.figures.measures import plots
+from reports.figures.series import method_looks
+from reports.page.report import render
 
 NAME = "=1+1 <script>alert(1)</script> $x^$ 5%"
 
@@ -49,6 +48,7 @@ def test_names_stay_text_in_every_kind_of_table(folder):
         row = list(csv.DictReader(file))[1]
     assert row["Model"] == f"'{NAME}"
     assert [float(row[key]) for key in ("Seconds", "Seconds low", "Solved %")] == [2.0, 1.8, 96.0]
+    assert float(row["Solved % low"]) == 96.0 * 0.97  # not rounded as on the page
     assert r"=1+1 \<script\>alert(1)\</script\> \$x^\$ 5%" in (folder / "tables/results-1.md").read_text("utf-8")
     latex = (folder / "tables/budgets-batch-8.tex").read_text("utf-8")
     assert r"\#1 =1+1 \textless{}script\textgreater{}" in latex and r"\$x\textasciicircum{}\$ 5\%" in latex

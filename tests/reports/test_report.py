@@ -1,68 +1,28 @@
 import base64
 import io
 import itertools
-import json
 import re
 import subprocess
 import sys
-from html.parser import HTMLParser
 from pathlib import Path
 
 import matplotlib.style
 import pytest
 from rich.console import Console
+from stored_runs import PUZZLE, SOLUTION, Page, cell, run_of, saved
 
 from harness.errors import InputError
-from harness.store.folder import make_run, write_run
 from reports import formats
-from reports.boards import answer_board
-from reports.canvas import STYLE
-from reports.cells import Cell
-from reports.console import print_results
-from reports.outputs import side_by_side
-from reports.plots import plots
-from reports.render import render
-from reports.series import method_looks
+from reports.cells import NamedCell
+from reports.figures.canvas import STYLE
+from reports.figures.measures import plots
+from reports.figures.series import method_looks
+from reports.page.boards import answer_board
+from reports.page.outputs import side_by_side
+from reports.page.report import render
+from reports.terminal.results import print_results
 
-SOLUTION = "123456456123231564564231312645645312"
-PUZZLE = "103050050103201060060201302040040302"
 HOSTILE = "_<script>alert(1)</script> $x^$ 5% [/bold]"
-
-
-def cell(model, nfe, seconds, settings=None, **columns):
-    row = {"model": model, "method": model, "settings": json.dumps(settings or {}), "batch_size": 8, "samples": 200}
-    row |= {"engine": "eager", "precision": "float32", "device": "cpu", "trained": True, "status": "ok", "nfe": nfe}
-    if seconds:
-        row |= {"seconds": seconds, "seconds_low": seconds * 0.9, "seconds_high": seconds * 1.2}
-    for name in {"solved", "bleu", "gen_ppl", "entropy", "repetition"} & set(columns):
-        row |= {f"{name}_low": columns[name] * 0.97, f"{name}_high": columns[name] * 1.02}
-    return row | columns
-
-
-def run_of(cells, metric="solved", power=(), outputs=None, **info):
-    """`outputs` gives a cell's one output by its number."""
-    cells = [{"cell": number, **row} for number, row in enumerate(cells)]
-    prompt, reference = {"solved": (PUZZLE, SOLUTION), "gen_ppl": ("", None)}.get(metric, ("Ein Hund.", "A dog."))
-    samples = [
-        {"cell": row["cell"], "index": 0, "input": prompt, "reference": reference}
-        | {"output": (outputs or {}).get(row["cell"], reference)}
-        for row in cells
-        if row["status"] != "failed"
-    ]
-    task = {"name": "toy", "metric": metric, "conditional": metric != "gen_ppl", "split": "test", "data_hash": "d47a"}
-    training = {"positions": 36_000_000, "flops": 1.5e14, "seconds": 612.3, "stages": {}}
-    models = {
-        row["model"]: {"method": row["method"], "weights": "w", "weights_hash": "c0ffee", "trained": row["trained"]}
-        | {"parameters": 412_345, "training": training if row["trained"] else None}
-        for row in cells
-    }
-    info = {
-        **{"name": "demo", "started": "2026-03-01T10:00:00+00:00", "suite": {"seed": 0}, "task": task},
-        **{"commit": None, "dirty": False, "versions": {"torch": "2.13.0"}, "executor": "local", "models": models},
-        **{"hardware": [{"device": "cpu", "threads": 1, "uuid": None}], "signatures": {}, "real_text": {}, "notes": []},
-        **info,
-    }
-    return make_run(info, cells, [], samples, power)
 
 
 def sudoku_run(**info):
@@ -97,7 +57,7 @@ def text_run():
 
 def figures_of(run):
     with matplotlib.style.context(STYLE, after_reset=True):
-        return {plot.name: plot for plot in plots(run, Cell.all_of(run), method_looks(run.results["method"]))}
+        return {plot.name: plot for plot in plots(run, NamedCell.all_of(run), method_looks(run.results["method"]))}
 
 
 def marked_lines(panel):
@@ -112,25 +72,6 @@ def printed(run):
     console = Console(file=io.StringIO(), width=80)
     print_results(run, console)
     return console.file.getvalue()
-
-
-def saved(folder, run):
-    write_run(folder, run)
-    return folder
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.pieces = [], []
-        self.feed(path.read_text(encoding="utf-8"))
-        self.text = " ".join(" ".join(self.pieces).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.pieces.append(data)
 
 
 def test_lines_join_only_steps_and_panels_keep_batch_sizes_apart():
@@ -203,7 +144,7 @@ def test_the_page_is_whole_in_itself_and_says_what_went_wrong_first(tmp_path):
     opening = page.text[: page.text.index("Solved % against NFE")]
     for fact in ("out of memory", "thermal slowdown", "3 of 200 outputs empty", "random weights", "Tuned on the test"):
         assert fact in opening
-    assert formats.span("0 mdlm steps=12 12 1.20 1.08", "1.44 80.00 77.60") in page.text
+    assert "0 mdlm steps=12 12 1.20 1.08\N{EN DASH}1.44 80.00 77.60" in page.text
     assert "412,345 36.0 M 150 T 612" in page.text
     assert page.text.count("ncm (random weights)") == 6  # the findings, three tables, the models and the outputs
     assert sum(attributes.get("class") == "wrong" for _, attributes in page.tags) == 2
@@ -222,7 +163,7 @@ def test_hostile_names_stay_text(tmp_path):
 def test_a_plug_in_score_is_plotted_and_listed(tmp_path):
     run = run_of([cell("ar", 5, 1.0, passes=0.0042, passes_low=0.005, passes_high=0.006, style=7.5)], "passes")
     text = Page(render([saved(tmp_path, run)])).text
-    assert "Passes against time" in text and formats.span("0.0042 0.005", "0.006 7.50") in text
+    assert "Passes against time" in text and "0.0042 0.005\N{EN DASH}0.006 7.50" in text
 
 
 def test_a_report_never_replaces_that_of_another_run(tmp_path):
@@ -253,7 +194,7 @@ def test_a_report_replaces_only_files_that_it_wrote_and_nobody_changed(tmp_path,
     assert_kept()
     table.unlink()
     render([run], tmp_path / "paper")
-    monkeypatch.setattr("reports.exports.as_latex", lambda sheet: "of a later release")
+    monkeypatch.setattr("reports.tables.exports.as_latex", lambda table: "of a later release")
     render([run], tmp_path / "paper")
     assert (table.read_text(), notes.read_text()) == ("of a later release", "mine")
     assert_kept()
@@ -267,7 +208,7 @@ def test_runs_of_one_name_keep_their_own_figures(tmp_path):
 
 def test_outputs_come_from_the_best_cell_that_can_be_trusted():
     def chosen(run):
-        return [card.cell["cell"] for card in side_by_side(run, Cell.all_of(run))[0] if card.cell]
+        return [card.cell["cell"] for card in side_by_side(run, NamedCell.all_of(run))[0] if card.cell]
 
     assert chosen(sudoku_run()) == [3, 7]
     assert chosen(text_run()) == [0]
@@ -276,7 +217,7 @@ def test_outputs_come_from_the_best_cell_that_can_be_trusted():
 
 def test_wrong_squares():
     def wrong(*texts):
-        return [place for place, square in enumerate(itertools.chain(*answer_board(*texts).rows)) if square.wrong]
+        return [at for at, square in enumerate(itertools.chain(*answer_board(*texts).rows)) if square.wrong]
 
     assert wrong(PUZZLE, "133" + SOLUTION[3:], SOLUTION) == [1]
     assert wrong(PUZZLE, "133" + SOLUTION[3:], None) == [1, 2, 13]
@@ -319,5 +260,6 @@ def test_numbers(write, value, text):
 
 
 def test_reports_import_nothing_heavy():
-    script = "import sys, reports.render, reports.console; assert not {'torch', 'mlflow', 'ray'} & set(sys.modules)"
+    script = "import sys, reports.page.report, reports.terminal.results; "
+    script += "assert not {'torch', 'mlflow', 'ray'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

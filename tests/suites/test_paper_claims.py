@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 from commands import write_suite
-from test_analysis import claimed
-from test_report import cell, run_of
+from stored_runs import cell, claimed, run_of
 from tokenizers import Tokenizer, models
 
 from harness.runner.cited_cells import references

@@ -8,7 +8,7 @@ from repositories import git
 
 from harness.gate.history import history_table
 from harness.store.columns import SUMMARY_MEASURES
-from reports.history import history_sheets
+from reports.tables.history import history_tables
 
 NOON = "2026-03-01T12:00:00+00:00"
 
@@ -64,13 +64,13 @@ def test_weights_in_use_side_by_side_get_a_line_each():
     table = history_table(runs)
     assert table.groupby("line")["seconds"].agg(list).tolist() == [[1] * 6, [9] * 6]
     assert not steps(runs)
-    assert {row[0] for row in history_sheets(table)[0].rows} == {f"m, batch 8, weights {w}" for w in ("small", "large")}
+    assert {row[0] for row in history_tables(table)[0].rows} == {f"m, batch 8, weights {w}" for w in ("small", "large")}
 
 
 def test_weights_that_replace_others_go_on_with_the_line_and_are_named_beside_a_step():
     runs = [summary(number, 1 + (number >= 3), f"w{number // 3}", method=f"/ci/{number}/m.py:M") for number in range(6)]
     assert steps(runs) == {"3": 2.0}
-    assert "Seconds +100.0%, with other weights" in [row[-1] for row in history_sheets(history_table(runs))[0].rows]
+    assert "Seconds +100.0%, with other weights" in [row[-1] for row in history_tables(history_table(runs))[0].rows]
 
 
 def test_a_changed_default_neither_joins_nor_splits_lines():

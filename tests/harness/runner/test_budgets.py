@@ -9,8 +9,8 @@ from commands import command, measure, write_suite
 
 from harness.runner.budgets import next_value
 from harness.weights.checkpoint import Checkpoint, write_checkpoint
+from reports.analysis.findings import findings
 from reports.analysis.study import Study
-from reports.findings import findings
 from suites.tasks.sudoku.text import sudoku_codec
 
 TASK = {"kind": "sudoku", "size": 6, "clues": 35}
@@ -45,7 +45,7 @@ def test_each_budget_has_its_known_settings_and_winner(study):
     found = study(models, budgets=budgets)
     table = {
         contest.budget: (
-            {model: cell["nfe"] for model, cell in contest.entrants.items() if cell["solved"] < 100},
+            {model: cell["nfe"] for model, cell in contest.chosen.items() if cell["solved"] < 100},
             {cell["model"] for cell in contest.leaders},
         )
         for contest in found.contests
@@ -70,7 +70,7 @@ def test_settings_are_chosen_on_other_inputs_than_they_are_reported_on(study, mo
     monkeypatch.setattr(samplers.Curve, "sample", watched)
     found = study({"a": {"per_call": 1.0, "gain": 0.1}}, {"a": {"steps": 2}}, budgets={"nfe": 6, "dials": "steps"})
     assert len(seen[2]) == len(seen[6]) == 2  # a batch of validation inputs, and one of test inputs
-    assert found.contests[0].entrants["a"]["nfe"] == 6
+    assert found.contests[0].chosen["a"]["nfe"] == 6
 
 
 def test_a_speed_up_is_against_the_cheapest_setting_that_is_as_good(study):

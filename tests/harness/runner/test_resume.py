@@ -12,9 +12,9 @@ from harness.store.journal import Journal, read_so_far
 from harness.suite.file import built_in_suites
 from harness.workers.executor import WorkerLostError
 from harness.workers.in_process import OwnStation
+from reports.analysis.remarks import speed_differences
 from reports.analysis.speed_ups import time_ratio
-from reports.cells import Cell
-from reports.spread import spread
+from reports.cells import NamedCell
 
 MODELS = {"a": scripted(calls=[1, 2, 3]), "b": scripted(calls=[4, 5, 6])}
 
@@ -51,9 +51,9 @@ def test_only_the_missing_cells_are_measured_again(tmp_path, monkeypatch):
     assert not (tmp_path / "run/cells").exists()
     assert measure(suite, tmp_path / "run", resume=True).identity == run.identity
 
-    cells = Cell.all_of(run)
+    cells = NamedCell.all_of(run)
     assert time_ratio(cells[0], cells[3]).low is not None and time_ratio(cells[0], cells[4]).low is None
-    assert ["several heats" in each for each in spread(run)] == [True]
+    assert ["several heats" in each for each in speed_differences(run)] == [True]
 
 
 @pytest.mark.parametrize("change", ["samples", "settings", "weights", "data", "code"])
@@ -108,7 +108,7 @@ def test_cells_that_budgets_chose_are_kept_and_not_chosen_again(tmp_path, monkey
 )
 def test_a_stopped_run_prints_the_command_that_finishes_it(tmp_path, monkeypatch, error, status):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("reports.render.render", lambda folders: "")
+    monkeypatch.setattr("reports.page.report.render", lambda folders: "")
     stop_after(1, monkeypatch, error)
     outcome = command("run", write_suite(tmp_path, MODELS, repeats=1), "--local", "--no-mlflow")
     assert outcome.status == status

@@ -15,7 +15,7 @@ from harness.workers.executor import WorkerLostError
 from harness.workers.in_process import InProcess, OwnStation
 from harness.workers.shipping import code_for
 from harness.workers.worker import Worker
-from reports.spread import spread
+from reports.analysis.remarks import speed_differences
 
 LOCK = threading.Lock()
 
@@ -75,7 +75,7 @@ def test_shards_add_up_and_the_report_names_the_slow_device(tmp_path):
     run = run_on(plan, stations)
     assert run.results["nfe"].tolist() == [1, 2, 3]
     assert {frozenset(each.split(",")) for each in run.results["node"]} == {frozenset(["quick", "slow"])}
-    (sentence,) = spread(run)
+    (sentence,) = speed_differences(run)
     assert "on slow, took 25.0% longer" in sentence
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from commands import command, measure, scripted, write_suite
-from test_report import Page, cell, run_of
+from stored_runs import Page, cell, run_of
 
 import harness
 from harness.errors import InputError

@@ -21,7 +21,7 @@ from harness.weights.hub import load_tokenizer
 from harness.weights.opening import open_checkpoint
 from harness.workers.in_process import InProcess
 from reports.analysis.claims import verdicts
-from reports.cells import Cell
+from reports.cells import NamedCell
 from suites.tasks.text_task import TextTask
 
 METHODS = ["ncm", "ar", "mdlm", "duo"]
@@ -173,7 +173,7 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     keys["models.ncm.settings"] = load_suite(suite).models["ncm"].setting_grid()[0]
     loaded = load_suite(suite, keys.items())
     found = verdicts(
-        run := run_plan(make_plan(loaded, None, "random"), tmp_path, InProcess(), Console()), Cell.all_of(run)
+        run := run_plan(make_plan(loaded, None, "random"), tmp_path, InProcess(), Console()), NamedCell.all_of(run)
     )
     assert set(run.results["status"]) == {"ok"}
     assert {each.word for each in found} == {"not testable", "no claim"}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from harness.store.columns import rank
 from harness.store.folder import Run, records
-from reports.boards import Board, answer_board, puzzle_board
-from reports.cells import Cell, group
+from reports.cells import NamedCell, group
+from reports.page.boards import Board, answer_board, puzzle_board
 
 INPUTS_SHOWN, MODELS_SHOWN = 4, 12
 
@@ -15,10 +15,10 @@ class Card:
     title: str
     text: str
     board: Board | None
-    cell: Cell | None = None  # `None` on an input or a reference
+    cell: NamedCell | None = None  # `None` on an input or a reference
 
 
-def side_by_side(run: Run, cells: list[Cell]) -> list[list[Card]]:
+def side_by_side(run: Run, cells: list[NamedCell]) -> list[list[Card]]:
     """A row of cards for each input."""
     metric, sudoku = run.info["task"]["metric"], run.info["task"]["metric"] == "solved"
     sampled = set(run.samples["cell"].unique())
@@ -31,7 +31,7 @@ def side_by_side(run: Run, cells: list[Cell]) -> list[list[Card]]:
         first = next(iter(answers.values()))
         prompt, reference = first["input"] or "", first["reference"]
         cards = [Card("Input", prompt, puzzle_board(prompt) if sudoku else None)] if prompt else []
-        texts: list[tuple[str, str, Cell | None]] = [("Reference", reference, None)] if reference else []
+        texts: list[tuple[str, str, NamedCell | None]] = [("Reference", reference, None)] if reference else []
         texts += [(cell.model, answers[cell["cell"]]["output"] or "", cell) for cell in best if cell["cell"] in answers]
         cards += [
             Card(title, text, answer_board(prompt, text, reference) if sudoku else None, cell)
@@ -41,7 +41,7 @@ def side_by_side(run: Run, cells: list[Cell]) -> list[list[Card]]:
     return rows
 
 
-def trajectories(run: Run, cells: list[Cell]) -> list[tuple[Cell, list[Card]]]:
+def trajectories(run: Run, cells: list[NamedCell]) -> list[tuple[NamedCell, list[Card]]]:
     """For each traced cell, a card for each step shown of the first input."""
     by_number, found = {cell["cell"]: cell for cell in cells}, []
     for trace in run.info.get("trajectories", []):

@@ -1,7 +1,7 @@
 """The tables of comparisons: budgets, speed-ups, sweeps, ablations and claims."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from harness.metrics.score import Score
 from harness.store.columns import per_sample
@@ -9,56 +9,37 @@ from harness.suite.questions import SPEED_UP
 from reports import formats
 from reports.analysis.budgets import MOST_EXCESS, Contest
 from reports.analysis.claims import QUALITY_MARGIN, SPEED_MARGIN, Verdict, named
+from reports.analysis.differences import differences
 from reports.analysis.quality import COMPARABLE_ENTROPY
 from reports.analysis.speed_ups import SpeedUp, of_first_model
 from reports.analysis.study import Study
-from reports.cells import Cell
-from reports.inequalities import differences
-from reports.tables import Entry, Table, entry, headline_scores
-
-Value = str | Entry  # words, or a figure
+from reports.cells import NamedCell
+from reports.tables.model import Number, Table, Value
+from reports.tables.results import headline_scores
 
 
-@dataclass(frozen=True)
-class Sheet:
-    name: str  # of its files
-    title: str
-    caption: str
-    headings: list[str]
-    rows: list[list[Value]]
-    asides: tuple[str, ...] = ()  # headings that a narrow console leaves out
-    headline_rows: int | None = None  # how many of the rows a console shows
-
-    @property
-    def numeric(self) -> list[bool]:
-        return [any(isinstance(value, Entry) for value in column) for column in zip(*self.rows, strict=True)]
+def comparison_tables(study: Study) -> list[Table]:
+    builders = (_claims, _budgets, _speed_ups, _sweep, _ablations)
+    return [table for build in builders for table in build(study) if table.rows]
 
 
-def sheets(study: Study) -> list[Sheet]:
-    return [
-        sheet for make in (_claims, _budgets, _speed_ups, _sweep, _ablations) for sheet in make(study) if sheet.rows
-    ]
-
-
-def results_sheet(name: str, table: Table) -> Sheet:
-    rows: list[list[Value]] = [
-        [row.number, row.model, row.settings, *row.entries, f"{row.status} {row.reason} {row.warning}".strip()]
-        for row in table.rows
-    ]
-    return Sheet(name, table.conditions, "", ["#", "Model", "Settings", *table.headings, "Status"], rows)
-
-
-def _numbered(cell: Cell) -> str:
+def _numbered(cell: NamedCell) -> str:
     return f"#{cell['cell']} {cell.label}"
 
 
-def _ratio(score: Score | None, prefix: str = "") -> Entry:
+def _ratio(score: Score | None, bound: str = "") -> Number:
     if score is None:
-        return Entry(formats.MISSING, "")
-    return Entry(prefix + formats.times(score.value), formats.amount_span(score.low, score.high))
+        return Number()
+    interval = None if score.low is None or score.high is None else (score.low, score.high)
+    return Number(score.value, formats.times, interval, bound)
 
 
-def _budgets(study: Study) -> Iterator[Sheet]:
+def _both(values: Iterable[float | None] | None, write: Callable[[float], str], between: str = ", ") -> Number:
+    """Two numbers in one column."""
+    return Number(values, lambda two: between.join(formats.MISSING if each is None else write(each) for each in two))
+
+
+def _budgets(study: Study) -> Iterator[Table]:
     columns = headline_scores(study.run)
     caption = (
         f"Budgets are for one sample. Settings were chosen on validation inputs, and may spend {MOST_EXCESS - 1:.0%} "
@@ -68,27 +49,34 @@ def _budgets(study: Study) -> Iterator[Sheet]:
     for size in sorted({contest.batch_size for contest in study.contests}):
         own = [contest for contest in study.contests if contest.batch_size == size]
         rows = [row for contest in own for row in _contest_rows(contest, columns, study)]
-        yield Sheet(
+        yield Table(
             f"budgets-batch-{size}", f"Matched budgets, batch size {size}", caption, headings, rows, (headings[-1],)
         )
 
 
 def _contest_rows(contest: Contest, columns: list[str], study: Study) -> Iterator[list[Value]]:
-    scored = sorted(study.quality.scored(contest.entrants.values()), key=study.quality.of, reverse=True)
-    cells = scored + [cell for cell in contest.entrants.values() if cell not in scored]
+    scored = sorted(study.quality.scored(contest.chosen.values()), key=study.quality.of, reverse=True)
+    cells = scored + [cell for cell in contest.chosen.values() if cell not in scored]
     for cell in cells:
         if cell in contest.leaders:
             verdict = "can't tell" if len(contest.leaders) > 1 else "best" if len(scored) > 1 else "alone"
         else:
             verdict = "worse" if cell in scored else "has a warning" if cell["warning"] else "no score"
-        spent = Entry(formats.cost(per_sample(cell.row, contest.unit), contest.unit), "")
+        spent = Number(per_sample(cell.row, contest.unit), partial(formats.cost, unit=contest.unit))
         unequal = differences(study.run, cell, cells[0]) if cell is not cells[0] else ""
-        yield [contest.budget, _numbered(cell), spent, *(entry(cell, column) for column in columns), verdict, unequal]
+        yield [
+            contest.budget,
+            _numbered(cell),
+            spent,
+            *(Number.of(cell, column) for column in columns),
+            verdict,
+            unequal,
+        ]
     for model, why in contest.absent.items():
-        yield [contest.budget, model, *[Entry(formats.MISSING, "")] * (1 + len(columns)), why, ""]
+        yield [contest.budget, model, *[Number()] * (1 + len(columns)), why, ""]
 
 
-def _speed_ups(study: Study) -> Iterator[Sheet]:
+def _speed_ups(study: Study) -> Iterator[Table]:
     metric = study.quality.metric
     for number, (conditions, own) in enumerate(study.speed_ups.items(), 1):
         scored = own[0].kind != "time only"
@@ -102,22 +90,15 @@ def _speed_ups(study: Study) -> Iterator[Sheet]:
             caption += f" Gen PPL is matched only within {COMPARABLE_ENTROPY:.0%} in entropy, or if ahead on both."
         qualities = [f"{formats.heading(metric)}, each"] * scored
         asides = (*qualities, "Differences")
-        headings = [
-            "Model",
-            "Rival",
-            *qualities,
-            "Speed-up",
-            "Fewer \N{MULTIPLICATION SIGN} cheaper calls",
-            "Differences",
-        ]
+        headings = ["Model", "Rival", *qualities, "Speed-up", f"Fewer {formats.TIMES} cheaper calls", "Differences"]
         title = f"{'Speed-ups at matched quality' if scored else 'Ratios of time'}: {conditions}"
         rows, of_first = [_speed_row(each, study) for each in own], of_first_model(own)
-        yield Sheet(f"speed-ups-{number}", title, caption, headings, rows, asides, len(of_first))
+        yield Table(f"speed-ups-{number}", title, caption, headings, rows, asides, len(of_first))
 
 
 def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     cell, rival, split = speed_up.cell, speed_up.rival, speed_up.split
-    both = ", ".join(entry(each, study.quality.metric).value for each in (cell, rival))
+    scores = _both([each[study.quality.metric] for each in (cell, rival)], formats.score)
     notes = {"bound": "A bound: the rival never got there.", "other entropy": "Not comparable: the entropy differs."}
     remarks = [notes.get(speed_up.kind), differences(study.run, cell, rival)]
     if close := speed_up.close:
@@ -126,43 +107,43 @@ def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     return [
         _numbered(cell),
         _numbered(rival),
-        *[Entry(both, "")] * (speed_up.kind != "time only"),
-        _ratio(speed_up.ratio, "at least " * (speed_up.kind == "bound")),
-        Entry(" \N{MULTIPLICATION SIGN} ".join(map(formats.amount, split)) if split else formats.MISSING, ""),
+        *[scores] * (speed_up.kind != "time only"),
+        _ratio(speed_up.ratio, "at least" * (speed_up.kind == "bound")),
+        _both(split, formats.amount, f" {formats.TIMES} "),
         " ".join(filter(None, remarks)),
     ]
 
 
-def _sweep(study: Study) -> Iterator[Sheet]:
+def _sweep(study: Study) -> Iterator[Table]:
     if study.sweeps:
         ratios, cell = [sweep.ratios for sweep in study.sweeps], study.sweeps[0].pairs[0][0]
         sizes = sorted({size for own in ratios for size in own})
-        rows: list[list[Value]] = [[Entry(str(size), ""), *(_ratio(own.get(size)) for own in ratios)] for size in sizes]
+        rows: list[list[Value]] = [[Number(size), *(_ratio(own.get(size)) for own in ratios)] for size in sizes]
         rivals = [sweep.pairs[0][1] for sweep in study.sweeps]
         unequal = (f"Against {rival['model']}: {differences(study.run, cell, rival)}" for rival in rivals)
         caption = " ".join(["Each rival's time over the model's, whatever their quality.", *unequal])
         headings = ["Batch size", *(f"Over {rival.label}" for rival in rivals)]
-        yield Sheet("batch-sweep", f"Speed of {cell.label}, by batch size", caption, headings, rows)
+        yield Table("batch-sweep", f"Speed of {cell.label}, by batch size", caption, headings, rows)
 
 
-def _ablations(study: Study) -> Iterator[Sheet]:
+def _ablations(study: Study) -> Iterator[Table]:
     columns, models = ["nfe", "seconds", *headline_scores(study.run)], study.run.info["models"]
     rows: list[list[Value]] = [
         [
             title,
             f"{label} (#{cell['cell']})",
-            Entry(formats.scaled(models[cell["model"]]["parameters"]), ""),
-            *(entry(cell, column) for column in columns),
+            Number(models[cell["model"]]["parameters"], formats.scaled),
+            *(Number.of(cell, column) for column in columns),
         ]
         for title, variants in study.ablations.items()
         for label, cell in variants.items()
     ]
     caption = "Each variant was trained once, so the intervals leave out the variation between training runs."
     headings = ["Ablation", "Variant", "Parameters", *map(formats.heading, columns)]
-    yield Sheet("ablations", "Ablations", caption, headings, rows, ("Parameters",))
+    yield Table("ablations", "Ablations", caption, headings, rows, ("Parameters",))
 
 
-def _claims(study: Study) -> Iterator[Sheet]:
+def _claims(study: Study) -> Iterator[Table]:
     if study.verdicts:
         caption = (
             f"Published figures are from {study.run.info['claims']['source']}. Reproduced means within the measured "
@@ -170,23 +151,22 @@ def _claims(study: Study) -> Iterator[Sheet]:
         )
         headings = ["Claim", "Published", "Measured", "NFE, published and counted", "Verdict", "Reason"]
         rows = [_claim_row(verdict, study) for verdict in study.verdicts]
-        yield Sheet("claims", "Published claims", caption, headings, rows, (headings[3], "Reason"))
+        yield Table("claims", "Published claims", caption, headings, rows, (headings[3], "Reason"))
 
 
 def _claim_row(verdict: Verdict, study: Study) -> list[Value]:
     claim, cell, rival = verdict.claim, verdict.cell, verdict.rival
-    published, reasons = f"{claim['published']:g}" if claim["published"] else formats.MISSING, [verdict.reason]
+    published = Number(claim["published"], lambda value: f"{value:g}" + formats.TIMES * (claim["measure"] == SPEED_UP))
+    reasons = [verdict.reason]
     if claim["measure"] == SPEED_UP:
         subject, measured = f"{named(claim['of'])} over {named(claim['over'])}", _ratio(verdict.measured)
-        published += "\N{MULTIPLICATION SIGN}" * bool(claim["published"])
     else:
         subject = f"{formats.heading(claim['measure'])} of {named(claim['of'])}"
-        measured = entry(cell, claim["measure"]) if cell and verdict.measured else Entry(formats.MISSING, "")
+        measured = Number.of(cell, claim["measure"]) if cell and verdict.measured else Number()
     if cell and rival:
         untrained = [each["model"] for each in (cell, rival) if not each["trained"]]
         reasons += [f"random weights: {formats.listed(untrained)}"] * bool(untrained)
         reasons.append(differences(study.run, cell, rival))
-    calls = [claim["nfe"], cell and cell["nfe"]]
-    both = ", ".join(formats.count(each) if each else formats.MISSING for each in calls) if not claim["over"] else ""
+    calls = "" if claim["over"] else _both([claim["nfe"], cell["nfe"] if cell else None], formats.count)
     reason = " ".join(f"{text[0].upper()}{text[1:].rstrip('.')}." for text in (*reasons, claim["note"]) if text)
-    return [subject, Entry(published, ""), measured, Entry(both, ""), verdict.word, reason]
+    return [subject, published, measured, calls, verdict.word, reason]

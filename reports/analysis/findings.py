@@ -9,8 +9,7 @@ from reports import formats
 from reports.analysis.budgets import Contest
 from reports.analysis.speed_ups import SpeedUp, Sweep, of_first_model
 from reports.analysis.study import Study
-from reports.cells import Cell, comparisons, group
-from reports.tables import entry
+from reports.cells import NamedCell, comparisons, group
 
 _MOST_LISTED = 4
 
@@ -27,12 +26,12 @@ def _best_quality(study: Study) -> Iterator[str]:
     if not alike or study.ablations:
         return
     best = sorted(map(quality.best, group(alike, lambda cell: cell["model"]).values()), key=quality.of, reverse=True)
-    scores = [f"{cell['model']} {entry(cell, quality.metric).value} at {_calls(cell)}" for cell in best]
+    scores = [f"{cell['model']} {formats.score(cell[quality.metric])} at {_calls(cell)}" for cell in best]
     rest = [f"{len(best) - _MOST_LISTED} more"] * (len(best) > _MOST_LISTED)
     yield f"Each model's best {formats.heading(quality.metric)}: {formats.listed(scores[:_MOST_LISTED] + rest)}."
 
 
-def _calls(cell: Cell) -> str:
+def _calls(cell: NamedCell) -> str:
     return formats.cost(cell["nfe"], "nfe") if cell.has("nfe") else "an unknown NFE"
 
 
@@ -40,7 +39,7 @@ def _outcome(contest: Contest) -> str:
     names = [cell["model"] for cell in contest.leaders]
     if len(names) > 1:
         text = f"the run can't tell which of {formats.listed(names)} is best"
-    elif len(contest.entrants) - len(contest.unscored) > 1:
+    elif len(contest.chosen) - len(contest.unscored) > 1:
         text = f"{names[0]} is best"
     elif contest.unjudged:
         text = "there is nothing to compare"
@@ -114,7 +113,7 @@ def _ablations(study: Study) -> Iterator[str]:
     for title, variants in ((title, own) for title, own in scored.items() if len(own) > 1):
         best, *rest = sorted(variants, key=lambda label: quality.of(variants[label]), reverse=True)
         level = [label for label in rest if (title, frozenset((best, label))) not in apart]
-        score = f"{formats.heading(quality.metric)} {entry(variants[best], quality.metric).value}"
+        score = f"{formats.heading(quality.metric)} {formats.score(variants[best][quality.metric])}"
         doubt = f", but the run can't tell it from {formats.listed(level)}" if level else ""
         yield f"{title}: {best} scores best ({score}){doubt}."
 

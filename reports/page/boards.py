@@ -35,8 +35,8 @@ def answer_board(puzzle: str, answer: str, solution: str | None) -> Board | None
         return None
     wrong = _rule_breakers(clues, digits)
     if wrong and len(solved) == len(digits):
-        wrong = {place for place, digit in enumerate(digits) if digit != solved[place]} or wrong
-    return _board(clues, digits, {place for place in wrong if digits[place] != _OPEN})
+        wrong = {at for at, digit in enumerate(digits) if digit != solved[at]} or wrong
+    return _board(clues, digits, {at for at in wrong if digits[at] != _OPEN})
 
 
 def _squares(text: str) -> str:
@@ -46,21 +46,19 @@ def _squares(text: str) -> str:
 def _rule_breakers(clues: str, digits: str) -> set[int]:
     height, width = _BOXES[len(digits)]
     size = height * width
-    places = [divmod(place, size) for place in range(len(digits))]
-    units = [{("row", row), ("column", column), ("box", row // height, column // width)} for row, column in places]
+    positions = [divmod(at, size) for at in range(len(digits))]
+    units = [{("row", row), ("column", column), ("box", row // height, column // width)} for row, column in positions]
     return {
-        place
-        for place, digit in enumerate(digits)
+        at
+        for at, digit in enumerate(digits)
         if digit not in "123456789"[:size]
-        or clues[place] not in ("0", digit)
-        or any(other != place and digits[other] == digit and units[other] & units[place] for other in range(size**2))
+        or clues[at] not in ("0", digit)
+        or any(other != at and digits[other] == digit and units[other] & units[at] for other in range(size**2))
     }
 
 
 def _board(clues: str, digits: str, wrong: set[int]) -> Board:
     height, width = _BOXES[len(digits)]
     size = height * width
-    squares = [
-        Square(digit.strip("0" + _OPEN), clues[place] != "0", place in wrong) for place, digit in enumerate(digits)
-    ]
+    squares = [Square(digit.strip("0" + _OPEN), clues[at] != "0", at in wrong) for at, digit in enumerate(digits)]
     return Board(size, [squares[start : start + size] for start in range(0, len(squares), size)], len(wrong))

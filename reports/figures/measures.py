@@ -13,9 +13,19 @@ from reports import formats
 from reports.analysis.claims import published_points
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import batch_lines
-from reports.canvas import LEVEL, MOST_PANELS, PUBLISHED, Plot, choose_scale, draw_bars, panel_grid, tag_points
-from reports.cells import Cell, comparisons, group, real_text
-from reports.series import Looks, Series, make_series
+from reports.cells import NamedCell, comparisons, group, real_text
+from reports.figures.canvas import (
+    LEVEL,
+    MOST_PANELS,
+    PUBLISHED,
+    RING,
+    Plot,
+    choose_scale,
+    draw_bars,
+    panel_grid,
+    tag_points,
+)
+from reports.figures.series import Looks, Series, make_series
 
 _AXES = {
     "nfe": "NFE per sample",
@@ -29,10 +39,9 @@ _MAY_BE_LOG = ("nfe", "seconds", "joules", "gen_ppl")
 _PERCENTAGES = set(QUALITY_COLUMNS) - {"entropy", "gen_ppl"}
 _REAL_POINT: dict[str, Any] = {"color": "black", "marker": "*", "markersize": 11, "linestyle": "none"}
 _FRONT: dict[str, Any] = {"color": "#d9d9d9", "linewidth": 5, "solid_joinstyle": "round", "gid": "front"}
-_WARNED: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 13, "fillstyle": "none", "linestyle": "none"}
 
 
-def plots(run: Run, cells: list[Cell], looks: Looks) -> Iterator[Plot]:
+def plots(run: Run, cells: list[NamedCell], looks: Looks) -> Iterator[Plot]:
     """Every figure that the run has data for."""
     metric = run.info["task"]["metric"]
     valid = [cell for cell in cells if cell.valid]
@@ -67,8 +76,8 @@ def _noun(column: str) -> str:
     return _NOUNS.get(column, formats.heading(column))
 
 
-def _left_out(cells: list[Cell], drawn: list[Cell]) -> str:
-    def cause(cell: Cell) -> str:
+def _left_out(cells: list[NamedCell], drawn: list[NamedCell]) -> str:
+    def cause(cell: NamedCell) -> str:
         return (
             "no value, or no room"
             if cell.valid and len(cells) > _MOST_TRACES
@@ -83,18 +92,18 @@ def _left_out(cells: list[Cell], drawn: list[Cell]) -> str:
     return f" Not drawn: {'; '.join(parts)}." if parts else ""
 
 
-def _among(line: Series, cells: list[Cell]) -> list[Cell]:
+def _among(line: Series, cells: list[NamedCell]) -> list[NamedCell]:
     numbers = {cell["cell"] for cell in cells}
     return [cell for cell in line.cells if cell["cell"] in numbers]
 
 
 def _scatter(
-    cells: list[Cell],
+    cells: list[NamedCell],
     series: list[Series],
     x: str,
     y: str,
-    real: Cell | None,
-    published: list[Cell],
+    real: NamedCell | None,
+    published: list[NamedCell],
     quality: Quality | None,
 ) -> Figure:
     series = [line for line in series if _among(line, cells)]
@@ -103,7 +112,7 @@ def _scatter(
     if real:
         legend.append(Line2D([], [], label="Real text", **(_REAL_POINT if real.has(x) else LEVEL)))
     if any(cell["warning"] for cell in cells):
-        legend.append(Line2D([], [], label="Has a warning", **_WARNED))
+        legend.append(Line2D([], [], label="Has a warning", **RING))
     if published:
         legend.append(Line2D([], [], label="Published, not measured", **PUBLISHED))
     groups = comparisons(cells)
@@ -118,7 +127,7 @@ def _scatter(
         for line in series:
             _draw(panel, _among(line, alike), x, y, line.style)
         warned = [cell for cell in alike if cell["warning"]]
-        panel.plot([cell[x] for cell in warned], [cell[y] for cell in warned], markeredgewidth=0.7, **_WARNED)
+        panel.plot([cell[x] for cell in warned], [cell[y] for cell in warned], markeredgewidth=0.7, **RING)
         if real and real.has(x):
             _draw(panel, [real], x, y, _REAL_POINT)
         elif real:
@@ -144,7 +153,7 @@ def _scatter(
     return figure
 
 
-def _draw(panel: Axes, cells: list[Cell], x: str, y: str, style: dict[str, Any]) -> None:
+def _draw(panel: Axes, cells: list[NamedCell], x: str, y: str, style: dict[str, Any]) -> None:
     if not cells:
         return
     panel.plot([cell[x] for cell in cells], [cell[y] for cell in cells], zorder=3, **style)
@@ -152,7 +161,7 @@ def _draw(panel: Axes, cells: list[Cell], x: str, y: str, style: dict[str, Any])
     draw_bars(panel, [(xs, ys) for bars in ends for xs, ys in bars if xs and ys], style["color"])
 
 
-def _power(run: Run, cells: list[Cell], looks: Looks) -> Figure:
+def _power(run: Run, cells: list[NamedCell], looks: Looks) -> Figure:
     """Traces side by side, since overlaid they would hide each other."""
     slots = 14
     rows = [

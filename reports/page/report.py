@@ -16,19 +16,19 @@ from harness.store.columns import LOWER_IS_BETTER
 from harness.store.folder import FIGURES_FOLDER, TABLES_FOLDER, Run
 from harness.store.journal import read_so_far
 from reports import formats
+from reports.analysis.findings import findings
+from reports.analysis.remarks import remarks
 from reports.analysis.study import Study
-from reports.canvas import STYLE, Plot
 from reports.cells import RANDOM_WEIGHTS
-from reports.comparison_plots import comparison_plots
-from reports.destination import Files, check_destination, fingerprint, write_report
-from reports.exports import exported
-from reports.findings import findings
-from reports.outputs import side_by_side, trajectories
-from reports.plots import plots
-from reports.remarks import remarks
-from reports.series import Looks, method_looks
-from reports.sheets import results_sheet, sheets
-from reports.tables import DETAIL_COLUMNS, result_columns, tables
+from reports.figures.canvas import STYLE, Plot
+from reports.figures.comparisons import comparison_plots
+from reports.figures.measures import plots
+from reports.figures.series import Looks, method_looks
+from reports.page.destination import Files, check_destination, fingerprint, write_report
+from reports.page.outputs import side_by_side, trajectories
+from reports.tables.comparisons import comparison_tables
+from reports.tables.exports import exported
+from reports.tables.results import DETAIL_COLUMNS, result_columns, result_tables
 
 _UNDATED: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}  # same figure, same file
 
@@ -68,10 +68,10 @@ def templates() -> jinja2.Environment:
 def _section(identity: str, run: Run, looks: Looks, files: Files, prefix: str) -> dict[str, Any]:
     """Adds its tables and figures to `files`."""
     study = Study.of(run)
-    cells, compared = study.cells, sheets(study)
-    results = tables(run, cells, result_columns(run))
-    for sheet in (*compared, *(results_sheet(f"results-{number}", each) for number, each in enumerate(results, 1))):
-        files |= exported(sheet, f"{TABLES_FOLDER}/{_file_name(prefix + sheet.name)}")
+    cells, compared = study.cells, comparison_tables(study)
+    results = result_tables(run, cells, result_columns(run))
+    for table in (*compared, *results):
+        files |= exported(table, f"{TABLES_FOLDER}/{_file_name(prefix + table.name)}")
     figures = chain(plots(run, cells, looks), comparison_plots(study, looks))
     return {
         "identity": identity,
@@ -80,9 +80,9 @@ def _section(identity: str, run: Run, looks: Looks, files: Files, prefix: str) -
         "findings": findings(study),
         "remarks": remarks(run, cells),
         "figures": [_draw(plot, files, _file_name(prefix + plot.name)) for plot in figures],
-        "sheets": [(sheet, _file_name(prefix + sheet.name)) for sheet in compared],
+        "comparisons": [(table, _file_name(prefix + table.name)) for table in compared],
         "results": results,
-        "details": tables(run, [cell for cell in cells if cell["status"] != "failed"], DETAIL_COLUMNS),
+        "details": result_tables(run, [cell for cell in cells if cell["status"] != "failed"], DETAIL_COLUMNS),
         "outputs": side_by_side(run, cells),
         "trajectories": trajectories(run, cells),
         "lowest_is_best": study.quality.metric in LOWER_IS_BETTER,

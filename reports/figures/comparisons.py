@@ -13,9 +13,9 @@ from matplotlib.patches import Patch
 from reports import formats
 from reports.analysis.speed_ups import SpeedUp, batch_lines, of_first_model
 from reports.analysis.study import Study
-from reports.canvas import LEVEL, MOST_PANELS, PUBLISHED, Plot, choose_scale, draw_bars, panel_grid
-from reports.cells import Cell, group
-from reports.series import Looks, variant_styles
+from reports.cells import NamedCell, group
+from reports.figures.canvas import LEVEL, MOST_PANELS, PUBLISHED, Plot, choose_scale, draw_bars, panel_grid
+from reports.figures.series import Looks, variant_styles
 
 _MOST_BARS, _MOST_LINES = 24, 12
 _BOUND: dict[str, Any] = {"hatch": "////", "edgecolor": "white", "linewidth": 0}
@@ -57,12 +57,12 @@ def _speed_ups(bars: dict[str, list[SpeedUp]], study: Study, looks: Looks) -> Fi
     if any(claimed.get((each.cell["cell"], each.rival["cell"])) for each in every):
         legend.append(Line2D([], [], label=f"Published, {study.run.info['claims']['device']}", **PUBLISHED))
     height = 1.4 + 0.55 * max(map(len, bars.values()))
-    figure, panels = panel_grid(list(bars), legend, columns=1, height=height, share_y=False)
+    figure, panels = panel_grid(list(bars), legend, columns=1, height=height, same_y=False)
     for panel, (conditions, own) in zip(panels, bars.items(), strict=True):
         panel.set_title(textwrap.fill(conditions, 42))  # the labels take part of the width
         ends = [1.0]
-        for place, each in enumerate(own):
-            ends += _bar(panel, place, each, looks, claimed.get((each.cell["cell"], each.rival["cell"])))
+        for row, each in enumerate(own):
+            ends += _bar(panel, row, each, looks, claimed.get((each.cell["cell"], each.rival["cell"])))
         panel.axvline(1, **LEVEL)
         panel.set_yticks(range(len(own)), [_pair_label(each) for each in own], fontsize=7.5)
         choose_scale(panel, "x", ends, may_be_log=True, always_log=True)
@@ -73,21 +73,21 @@ def _speed_ups(bars: dict[str, list[SpeedUp]], study: Study, looks: Looks) -> Fi
     return figure
 
 
-def _bar(panel: Axes, place: int, speed_up: SpeedUp, looks: Looks, published: float | None) -> list[float]:
+def _bar(panel: Axes, row: int, speed_up: SpeedUp, looks: Looks, published: float | None) -> list[float]:
     """Returns the values drawn."""
     ratio, (colour, marker) = speed_up.ratio, looks[speed_up.rival["method"]]
     assert ratio is not None and ratio.value is not None
     ends = [ratio.low or ratio.value, ratio.high or ratio.value]
     panel.barh(
-        place, ratio.value - 1, 0.55, left=1, color=colour, alpha=0.6, **_BOUND if speed_up.kind == "bound" else {}
+        row, ratio.value - 1, 0.55, left=1, color=colour, alpha=0.6, **_BOUND if speed_up.kind == "bound" else {}
     )
-    panel.plot(ends, [place] * 2, color="black", linewidth=0.9)
-    panel.plot(ratio.value, place, color=colour, marker=marker, markeredgecolor="black", markeredgewidth=0.5)
+    panel.plot(ends, [row] * 2, color="black", linewidth=0.9)
+    panel.plot(ratio.value, row, color=colour, marker=marker, markeredgecolor="black", markeredgewidth=0.5)
     if published:
-        panel.plot(published, place, **PUBLISHED)
+        panel.plot(published, row, **PUBLISHED)
     drawn = [*ends, published or 1]
     offset: dict[str, Any] = {"xytext": (8, 0), "textcoords": "offset points", "va": "center", "fontsize": 8}
-    panel.annotate(formats.times(ratio.value), (max(*drawn, 1), place), **offset)
+    panel.annotate(formats.times(ratio.value), (max(*drawn, 1), row), **offset)
     return drawn
 
 
@@ -97,8 +97,8 @@ def _pair_label(speed_up: SpeedUp) -> str:
     return "\n".join(formats.shortened(line, 34) for line in lines if line)
 
 
-def _sweep(lines: list[list[Cell]], looks: Looks, latency: bool) -> Figure:
-    def value(cell: Cell, seconds: float) -> float:
+def _sweep(lines: list[list[NamedCell]], looks: Looks, latency: bool) -> Figure:
+    def value(cell: NamedCell, seconds: float) -> float:
         return seconds / -(-cell["samples"] // cell["batch_size"]) if latency else cell["samples"] / seconds
 
     styles = variant_styles([line[0]["method"] for line in lines], looks)
@@ -122,7 +122,7 @@ def _sweep(lines: list[list[Cell]], looks: Looks, latency: bool) -> Figure:
     return figure
 
 
-def _ablations(curves: dict[str, dict[str, Cell]], metric: str, looks: Looks) -> Figure:
+def _ablations(curves: dict[str, dict[str, NamedCell]], metric: str, looks: Looks) -> Figure:
     methods = dict.fromkeys(cell["method"] for own in curves.values() for cell in own.values())
     legend = [Line2D([], [], label=each, color=looks[each][0], marker=looks[each][1]) for each in methods]
     figure, panels = panel_grid(list(curves), legend, columns=3, height=2.7)

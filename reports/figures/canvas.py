@@ -1,4 +1,4 @@
-"""What all figures share: style, the grid of panels, the legend, axis scales and labels beside points."""
+"""What all figures have in common: style, the grid of panels, the legend, axis scales and labels beside points."""
 
 import math
 import textwrap
@@ -38,6 +38,7 @@ _CHARACTERS_AN_INCH = 14
 _LOG_FROM_RATIO = 8
 MOST_PANELS = 9
 LEVEL: dict[str, Any] = {"color": "#555555", "linestyle": (0, (5, 3)), "linewidth": 0.9}
+RING: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 13, "fillstyle": "none", "linestyle": "none"}
 PUBLISHED: dict[str, Any] = {"color": "#555555", "marker": "x", "markersize": 7, "markeredgewidth": 1.6, "ls": "none"}
 
 
@@ -50,7 +51,7 @@ class Plot:
 
 
 def panel_grid(
-    titles: list[str], legend: list[Any], columns: int, height: float, share_y: bool = True
+    titles: list[str], legend: list[Any], columns: int, height: float, same_y: bool = True
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, `height` inches high, over a legend. The figure grows to hold the legend."""
     columns = min(columns, len(titles))
@@ -59,7 +60,7 @@ def panel_grid(
     FigureCanvasAgg(figure)
     panels: list[Axes] = []
     for index, title in enumerate(titles):
-        panels.append(figure.add_subplot(rows, columns, index + 1, sharey=panels[0] if panels and share_y else None))
+        panels.append(figure.add_subplot(rows, columns, index + 1, sharey=panels[0] if panels and same_y else None))
         panels[-1].set_title(textwrap.fill(title, round((width / columns - 0.7) * _CHARACTERS_AN_INCH)))
     figure.set_figheight(rows * height + _add_legend(figure, legend))
     return figure, panels
@@ -123,5 +124,5 @@ def tag_points(panel: Axes, tags: list[tuple[str, float, float]], points: list[t
         taken = np.vstack([taken, spots[best]])
         leader = {"arrowstyle": "-", "color": "#777777", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
         backing = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
-        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
-        panel.annotate(text, (x, y), tuple(offsets[best]), fontsize=7, arrowprops=leader, bbox=backing, **place)
+        centred: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
+        panel.annotate(text, (x, y), tuple(offsets[best]), fontsize=7, arrowprops=leader, bbox=backing, **centred)

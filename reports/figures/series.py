@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reports import formats
-from reports.cells import Cell, group
+from reports.cells import NamedCell, group
 
 # Okabe and Ito's palette, without its yellow, which is faint on white; then colours of Tol's muted one.
 _BUILT_IN = {
@@ -34,7 +34,7 @@ class Series:
     """A model's cells that differ only in `steps`, cheapest first, at every batch size."""
 
     label: str
-    cells: list[Cell]
+    cells: list[NamedCell]
     style: dict[str, Any]
     tag: str  # written beside the line where its method has more lines than there are styles
 
@@ -52,7 +52,7 @@ def variant_styles(methods: list[str], looks: Looks) -> list[dict[str, Any]]:
     return [dict(zip(keys, (*looks[method], *next(variants[method])), strict=True)) for method in methods]
 
 
-def make_series(cells: list[Cell], looks: Looks) -> list[Series]:
+def make_series(cells: list[NamedCell], looks: Looks) -> list[Series]:
     """Too many for a legend become one cloud of points for each method."""
     series, tags = [], itertools.count()
     by_method = group(cells, lambda cell: cell["method"])
@@ -71,11 +71,11 @@ def make_series(cells: list[Cell], looks: Looks) -> list[Series]:
     return series
 
 
-def _line_of(cell: Cell) -> tuple[str, str]:
+def _line_of(cell: NamedCell) -> tuple[str, str]:
     return cell["model"], json.dumps(_but_steps(cell), sort_keys=True)
 
 
-def _but_steps(cell: Cell) -> dict[str, Any]:
+def _but_steps(cell: NamedCell) -> dict[str, Any]:
     return {key: value for key, value in cell.settings.items() if key != "steps"}
 
 

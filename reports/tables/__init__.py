@@ -1,0 +1,1 @@
+"""Tables that hold numbers, and the files that they are written to."""

@@ -1,0 +1,90 @@
+"""Each table as CSV, Markdown and LaTeX. Whatever a name or an output holds, it stays text in all three."""
+
+import csv
+import io
+import re
+
+from reports.tables.model import Table, Value
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LATEX = str.maketrans(
+    {
+        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+        **{mark: f"{{{mark}}}" for mark in "[]*"},  # after a line break these would be its options
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\N{EN DASH}": "--",
+        "\N{MULTIPLICATION SIGN}": r"$\times$",
+    }
+)
+_LONGEST_UNWRAPPED = 32  # characters in a column of LaTeX
+
+
+def exported(table: Table, stem: str) -> dict[str, bytes]:
+    """The files, by name."""
+    return {
+        f"{stem}.csv": as_csv(table).encode("utf-8-sig"),  # a spreadsheet takes it for UTF-8 only if it has the mark
+        f"{stem}.md": as_markdown(table).encode(),
+        f"{stem}.tex": as_latex(table).encode(),
+    }
+
+
+def as_csv(table: Table) -> str:
+    """Numbers are not rounded. An interval's ends, and the words that make a number a bound, have their own columns."""
+    columns: list[list[object]] = []
+    for heading, values in zip(table.headings, table.columns, strict=True):
+        for suffix, fields in zip(
+            ("", " low", " high", " bound"), zip(*map(_fields, values), strict=True), strict=True
+        ):
+            if not suffix or any(field != "" for field in fields):
+                columns.append([_inert(heading + suffix), *fields])
+    text = io.StringIO()
+    csv.writer(text).writerows(zip(*columns, strict=True))
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    def line(values: list[Value] | list[str]) -> str:
+        return f"| {' | '.join(markdown_text(_text(value)) for value in values)} |\n"
+
+    rule = f"|{'|'.join('--:' if numeric else '---' for numeric in table.numeric)}|\n"
+    return line(table.headings) + rule + "".join(map(line, table.rows))
+
+
+def markdown_text(text: str) -> str:
+    """On a code host, a bare @ would notify someone, and a bare # link to a ticket."""
+    escaped = re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[@#](?=\w)", "\\g<0>&#8203;", escaped)
+
+
+def as_latex(table: Table) -> str:
+    """A `tabular` for the booktabs package."""
+
+    def line(values: list[Value] | list[str]) -> str:
+        return " & ".join(_text(value).translate(_LATEX) for value in values) + " \\\\\n"
+
+    long = [max(len(_text(value)) for value in column) > _LONGEST_UNWRAPPED for column in table.columns]
+    kinds = zip(table.numeric, long, strict=True)
+    columns = "".join("r" if numeric else "p{4cm}" if wraps else "l" for numeric, wraps in kinds)
+    body = f"\\toprule\n{line(table.headings)}\\midrule\n{''.join(map(line, table.rows))}\\bottomrule\n"
+    return f"\\begin{{tabular}}{{{columns}}}\n{body}\\end{{tabular}}\n"
+
+
+def _text(value: Value) -> str:
+    text = value if isinstance(value, str) else value.text + f" ({value.span})" * bool(value.span)
+    return " ".join(text.split())
+
+
+def _fields(value: Value) -> tuple[object, ...]:
+    if isinstance(value, str):
+        return _inert(value), "", "", ""
+    field = value.value if value.value is None or isinstance(value.value, int | float) else _inert(value.text)
+    return field, *(value.interval or ("", "")), value.bound
+
+
+def _inert(text: str) -> str:
+    return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
