@@ -30,7 +30,7 @@ gpu-check: gpu-test
 gpu-test: $(if $(filter $(BIN)/python,$(RUN)),$(INSTALLED))
 	$(RUN) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'this needs a CUDA device')"
 	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(RUN) -m pytest -m gpu --numprocesses auto --maxprocesses 16 \
-		--dist worksteal tests/harness/kernels/test_kernels.py tests/harness/engine/test_gpu.py
+		--dist worksteal tests/harness/kernels/gpu/test_kernels.py tests/harness/engine/test_gpu.py
 	$(RUN) -m pytest -m gpu tests/harness/measure/test_gpu_runs.py tests/harness/measure/test_nvml.py
 
 $(INSTALLED): pyproject.toml constraints.txt

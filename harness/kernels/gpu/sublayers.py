@@ -10,7 +10,7 @@ from harness.kernels.gpu.launch import Pointer, Value, early_start, wait_for_inp
 from harness.kernels.gpu.linear import thin_linear
 
 _WIDEST = 16_384  # a row must fit one program's registers
-_PER_WARP = 256
+_LEAST_PER_PROGRAM, _PER_WARP = 512, 256  # numbers
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -48,44 +48,44 @@ def _launch(
     x, block = x.contiguous(), triton.next_power_of_2(width)
     summed, normed = x if updates is None else torch.empty_like(x), torch.empty_like(x)
     gate, shift, scale = (None, None, None, *controls)[-3:]
-    _add_and_norm[(x.numel() // width,)](
-        x, updates, summed, normed, norm.weight, norm.bias, gate, shift, scale, length, norm.eps,
+    count, at_once = x.numel() // width, max(_LEAST_PER_PROGRAM // block, 1)
+    _add_and_norm[(triton.cdiv(count, at_once),)](
+        x, updates, summed, normed, norm.weight, norm.bias, gate, shift, scale, count, length, norm.eps,
         CONTROL_STRIDE=0 if shift is None or len(shift) == 1 else shift.stride(0),
-        SPLITS=0 if updates is None else len(updates), WIDTH=width, BLOCK=block,
-        num_warps=min(max(block // _PER_WARP, 1), 16), **early_start(),
+        SPLITS=0 if updates is None else len(updates), WIDTH=width, BLOCK=block, AT_ONCE=at_once,
+        num_warps=min(at_once * block // _PER_WARP, 16), **early_start(),
     )  # fmt: skip
     return summed, normed
 
 
-@triton.jit(do_not_specialize=["length"])
+@triton.jit(do_not_specialize=["count", "length"])
 def _add_and_norm(
     x_at: Pointer, update_at: Pointer, summed_at: Pointer, normed_at: Pointer, weight_at: Pointer, bias_at: Pointer,
-    gate_at: Pointer, shift_at: Pointer, scale_at: Pointer, length: Value, eps: Value,
-    CONTROL_STRIDE: tl.constexpr, SPLITS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
+    gate_at: Pointer, shift_at: Pointer, scale_at: Pointer, count: Value, length: Value, eps: Value,
+    CONTROL_STRIDE: tl.constexpr, SPLITS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, AT_ONCE: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One position."""
     wait_for_inputs(EARLY)
-    columns = tl.arange(0, BLOCK)
-    inside = columns < WIDTH
-    own = tl.program_id(0).to(tl.int64) * WIDTH + columns
-    control = tl.program_id(0) // length * CONTROL_STRIDE + columns
+    positions, columns = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None], tl.arange(0, BLOCK)[None, :]
+    inside = (positions < count) & (columns < WIDTH)
+    own, control = positions.to(tl.int64) * WIDTH + columns, positions // length * CONTROL_STRIDE + columns
     # All loads come before the sums, so that they are in flight together.
     x = tl.load(x_at + own, inside, 0).to(tl.float32)
-    factor = tl.load(weight_at + columns, inside, 0).to(tl.float32)
+    factor = tl.load(weight_at + columns, columns < WIDTH, 0).to(tl.float32)
     addend = tl.zeros_like(factor)
     if bias_at is not None:
-        addend = tl.load(bias_at + columns, inside, 0).to(tl.float32)
+        addend = tl.load(bias_at + columns, columns < WIDTH, 0).to(tl.float32)
     if shift_at is not None:
         scale = 1 + tl.load(scale_at + control, inside, 0).to(tl.float32)
-        factor *= scale
-        addend = addend * scale + tl.load(shift_at + control, inside, 0).to(tl.float32)
+        factor, addend = factor * scale, addend * scale + tl.load(shift_at + control, inside, 0).to(tl.float32)
     if update_at is not None:
         update = tl.zeros_like(x)
         for split in tl.static_range(SPLITS):
-            update += tl.load(update_at + split * tl.num_programs(0) * WIDTH + own, inside, 0).to(tl.float32)
+            update += tl.load(update_at + split * count * WIDTH + own, inside, 0).to(tl.float32)
         if gate_at is not None:
             update *= tl.load(gate_at + control, inside, 0).to(tl.float32)
         x += update
         tl.store(summed_at + own, x, inside)
-    centred = tl.where(inside, x - tl.sum(x) / WIDTH, 0)
-    tl.store(normed_at + own, centred * tl.rsqrt(tl.sum(centred * centred) / WIDTH + eps) * factor + addend, inside)
+    centred = tl.where(inside, x - tl.sum(x, 1)[:, None] / WIDTH, 0)
+    inverse = tl.rsqrt(tl.sum(centred * centred, 1)[:, None] / WIDTH + eps)
+    tl.store(normed_at + own, centred * inverse * factor + addend, inside)

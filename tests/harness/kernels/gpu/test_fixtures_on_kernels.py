@@ -10,7 +10,6 @@ import ncm
 from harness.kernels.categorical import Shaping
 from harness.weights.opening import open_checkpoint
 
-pytest.importorskip("triton", reason="Triton is not installed")
 pytestmark = pytest.mark.skipif(DEVICE.type == "cuda", reason="with a GPU, `make test-tuned` runs the real kernels")
 
 DECODINGS = {"hard": {"temperature": 0, "soft": False}, "soft": {"soft": True}}

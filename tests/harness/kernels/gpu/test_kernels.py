@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import kernel_cases
 import pytest
 import torch
 from kernel_cases import CASES, DEVICE, Chance, arguments_for, on_kernels
@@ -15,8 +16,6 @@ from harness.engine.runners import SamplingRunner
 from harness.kernels.attention import Heads, Sight, attend
 from harness.kernels.categorical import Shaping, choose
 from harness.kernels.operation import run_by
-
-pytest.importorskip("triton", reason="Triton is not installed")
 
 # The interpreter has no bfloat16.
 TOLERANCES = {torch.float32: 2e-4} | ({torch.bfloat16: 6e-2} if DEVICE.type == "cuda" else {})
@@ -77,7 +76,7 @@ def test_every_method_gives_its_eager_tokens_on_the_kernels(case):
 
 def test_every_kernel_compiles_for_an_h100(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    script = Path(__file__).parents[2] / "support/compile_for_h100.py"
+    script = Path(kernel_cases.__file__).with_name("compile_for_h100.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kernels = {
