@@ -1,11 +1,15 @@
+import gc
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+gc.set_threshold(50_000)  # by default, a tenth of the time goes on searching the large libraries for garbage
 
 
 @pytest.fixture(scope="session")
@@ -22,5 +26,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCM_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        patch.setattr("harness.workers.worker.LEAST_SECONDS", 0.0)  # hundreds of tiny cells would each loop
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_workers():
+    """Hundreds of tiny runs would each loop, calibrate and collect garbage. Workers in other processes still do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.workers.worker.LEAST_SECONDS", 0.0)
+        patch.setattr("harness.measure.calibration.Reference._read", lambda _: 0.1)
+        if not torch.cuda.is_available():
+            patch.setattr("harness.workers.worker.gc", mock.Mock())
         yield

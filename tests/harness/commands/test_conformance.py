@@ -10,12 +10,13 @@ from harness.engine import compiler
 from harness.suite import registry
 
 
-@pytest.fixture(params=["traced", pytest.param("compiled", marks=pytest.mark.slow)])
-def tuned_engine(request, monkeypatch):
+@pytest.fixture(scope="module", params=["traced", pytest.param("compiled", marks=pytest.mark.slow)])
+def tuned_engine(request):
     """Inductor needs minutes for all methods, so the quick form stops once the graphs have been traced."""
-    if request.param == "traced":
-        monkeypatch.setattr(compiler, "_backend", lambda module, inputs: module.forward)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "traced":
+            patch.setattr(compiler, "_backend", lambda module, inputs: module.forward)
+        yield
     torch.compiler.reset()
 
 
