@@ -131,17 +131,17 @@ def run(
     with _resumable(*["--out", folder] * (not out), *["--resume"] * (not resume)):
         from harness.runner.job import run_plan
         from harness.runner.plan import make_plan
-        from harness.workers.selection import open_place
+        from harness.workers.selection import open_executor
 
         if not no_mlflow:
             require("mlflow", "add --no-mlflow")
         console = _console()
-        with open_place(local, address) as place:
-            loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
+        with open_executor(local, address) as executor:
+            loaded = load_suite(suite, overrides, models, executor.has_gpu) if address else loaded
             plan = make_plan(loaded, input_file, weights)
             sizes = f"{len(plan.cells)} cells, {len(plan.examples)} samples, {loaded.repeats} repeats"
             console.print(f"{loaded.name}: {sizes}")
-            result = run_plan(plan, folder, place, console, profile, resume)
+            result = run_plan(plan, folder, executor, console, profile, resume)
 
         from reports.page.report import render
         from reports.terminal.results import print_results
@@ -195,16 +195,16 @@ def train(
     check_writable(folder)
     with _resumable():
         from harness.train.job import train_suite
-        from harness.workers.selection import open_place
+        from harness.workers.selection import open_executor
 
         if not no_mlflow:
             require("mlflow", "add --no-mlflow")
         if workers or address:
             require("ray", "leave out --workers and --address")
         console = _console()
-        with open_place(not (workers or address), address) as place:
-            loaded = load_suite(suite, overrides, models, place.has_gpu) if address else loaded
-            train_suite(loaded, folder, console, not no_mlflow, place, workers or 1)
+        with open_executor(not (workers or address), address) as executor:
+            loaded = load_suite(suite, overrides, models, executor.has_gpu) if address else loaded
+            train_suite(loaded, folder, console, not no_mlflow, executor, workers or 1)
     advice = f"To measure these models, give `run` the same suite and --set options, and --weights {folder}"
     console.print(advice, soft_wrap=True)
 

@@ -16,11 +16,12 @@ from harness.measure.audit import audit
 from harness.measure.pipeline import Outputs, Pipeline, Request
 from harness.method import Method, Settings
 from harness.nn.marks import GENERATOR
-from harness.runner.plan import Entrant, open_entrant, resolve_settings
+from harness.runner.plan import load_model, resolve_settings
 from harness.suite.schema import RANDOM, Recipe, Suite
 from harness.system.device import default_device
 from harness.train.loop import Trainer
 from harness.weights.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from harness.workers.workload import LoadedModel
 
 _BATCH, _INPUTS, _STEPS = 4, 7, 6  # so the last batch is short
 
@@ -46,7 +47,7 @@ class _SkippedError(Exception):
 def check_suite(suite: Suite) -> Iterator[Finding]:
     """With each model's config and first settings, and new weights. `engine: eager` leaves out the tuned engine."""
     for name in suite.models:
-        subject = _Subject(suite, name, open_entrant(suite, suite.make_task(name), name, Path(RANDOM)))
+        subject = _Subject(suite, name, load_model(suite, suite.make_task(name), name, Path(RANDOM)))
         checks: dict[str, Callable[[], None]] = {
             "training": subject.training,
             "saving and loading": subject.saving,
@@ -80,10 +81,10 @@ def _demand(holds: object, otherwise: str) -> None:
 class _Subject:
     suite: Suite
     name: str
-    entrant: Entrant
+    loaded: LoadedModel
 
     def __post_init__(self) -> None:
-        self.task, checkpoint = self.suite.make_task(self.name), self.entrant.checkpoint
+        self.task, checkpoint = self.suite.make_task(self.name), self.loaded.checkpoint
         given = self.suite.models[self.name].setting_grid()[0]
         self.settings: Settings = resolve_settings(checkpoint, given, bool(self.task.similarity), self.name)
         self.model: Method = checkpoint.build(self.suite.seed)
@@ -97,7 +98,7 @@ class _Subject:
             raise _SkippedError(refusal) from None
         if type(self.model).loss is Method.loss and type(self.model).stages is Method.stages:
             raise _SkippedError("it has no loss")
-        data = self.task.training_set(self.entrant.codec)
+        data = self.task.training_set(self.loaded.codec)
         _demand(abs(sum(stage.share for stage in stages) - 1) < 1e-6, "the shares of its stages do not add up to 1")
         taught: set[str] = set()
         hooks = [
@@ -162,7 +163,7 @@ class _Subject:
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        return replace(self.entrant.checkpoint, tensors=self.model.state_dict())
+        return replace(self.loaded.checkpoint, tensors=self.model.state_dict())
 
     @cached_property
     def _eager(self) -> Outputs:
@@ -173,4 +174,4 @@ class _Subject:
 
     def _pipeline(self, model: Method, engine: str) -> tuple[Pipeline, Engine]:
         device = default_device()
-        return Pipeline(model, self.entrant.codec, self.settings, device), Engine(model, engine, "float32", device)
+        return Pipeline(model, self.loaded.codec, self.settings, device), Engine(model, engine, "float32", device)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from harness.runner.plan import describe_cell, make_plan
+from harness.runner.plan import make_plan
+from harness.suite.cell import describe_cell
 from harness.suite.schema import RANDOM, Suite
 from harness.weights.choice import weights_of
 from harness.weights.opening import on_hub

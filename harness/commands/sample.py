@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from harness.data.text import Codec
 from harness.errors import InputError
-from harness.measure.pipeline import Outputs, Pipeline, Request
-from harness.method import UNDECIDED, Settings
-from harness.runner.plan import open_entrant, resolve_settings
+from harness.measure.pipeline import Request
+from harness.measure.tracer import Tracer
+from harness.runner.plan import load_model, resolve_settings
 from harness.suite import registry
 from harness.suite.file import load_suite
 from harness.suite.schema import RANDOM, HubFolder
-from harness.system.device import default_device
 from harness.task import Task
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import weights_of
@@ -39,7 +36,7 @@ def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], we
     settings = {
         key: each[-1] if isinstance(each, list) else each for key, each in suite.models[model].settings[-1].items()
     }
-    return Subject(open_entrant(suite, task, model, weights).checkpoint, task, settings)
+    return Subject(load_model(suite, task, model, weights).checkpoint, task, settings)
 
 
 def holds_weights(folder: Path) -> bool:
@@ -81,23 +78,3 @@ def preview(
             yield f"Step {number}", show(step)
         heading = "Output, cut at the length" if tracer.pipeline.codec.count_cut(outputs.ids) else "Output"
         yield heading if checkpoint.tensors else "Output of random weights", show(outputs.texts[0])
-
-
-class Tracer:
-    """A model in float32 on the eager engine."""
-
-    def __init__(self, checkpoint: Checkpoint, settings: Settings, seed: int) -> None:
-        device = default_device()
-        self.pipeline = Pipeline(checkpoint.build(seed).to(device), checkpoint.codec(), settings, device)
-
-    def run(self, request: Request, stepwise: bool) -> tuple[list[str], Outputs]:
-        """For one input: the text after each step, if `stepwise`, and the output."""
-        steps: list[Any] = []
-        outputs = self.pipeline.run(request, steps.append if stepwise else None)
-        return [_partial_text(tokens[0].tolist(), self.pipeline.codec) for tokens in steps], outputs
-
-
-def _partial_text(tokens: list[int], codec: Codec) -> str:
-    """With an underscore for each position that is still open."""
-    runs = ((is_open, list(run)) for is_open, run in groupby(codec.trim([tokens])[0], lambda token: token == UNDECIDED))
-    return "".join("_" * len(run) if is_open else codec.decode([run])[0] for is_open, run in runs)

@@ -32,7 +32,7 @@ def _plug_ins(plan: Plan) -> list[ModuleType]:
     """The modules that define the run's methods and tasks, where those are not built in."""
     tasks = [plan.suite.task, *(model.task for model in plan.suite.models.values() if model.task)]
     names: list[tuple[registry.Kind, str]] = [("task", task["kind"]) for task in tasks]
-    names += [("method", each.checkpoint.method) for each in plan.entrants.values()]
+    names += [("method", each.checkpoint.method) for each in plan.models.values()]
     own = [(kind, name) for kind, name in names if name.lower() not in registry.catalog().BUILT_IN[kind]]
     return [sys.modules[registry.resolve(*each).__module__] for each in own]
 

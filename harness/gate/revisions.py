@@ -1,4 +1,4 @@
-"""Two revisions, each in its own process on one device, timed in turns until the verdict is clear."""
+"""Two revisions, each in its own process on one device, timed in alternation until the verdict is clear."""
 
 import json
 import os
@@ -95,7 +95,7 @@ def compare_revisions(
             announce(f"counting and scoring {side.name}")
             side.ask(None)
         before, after = (read_run(side.out) for side in sides)
-        times, rounds = _take_turns(sides, before, after, time.monotonic() + seconds, announce)
+        times, rounds = _time_in_rounds(sides, before, after, time.monotonic() + seconds, announce)
     compared = compare_runs(before, after, times)
     return replace(compared, notes=[*compared.notes, f"Timed in {rounds} interleaved rounds."])
 
@@ -126,7 +126,7 @@ def _started(name: str, root: Path, commit: str | None, folder: Path, options: d
         process.communicate()
 
 
-def _take_turns(
+def _time_in_rounds(
     sides: list[_Side], base: Run, new: Run, deadline: float, announce: Callable[[str], None]
 ) -> tuple[dict[Key, Ratio], int]:
     """A cell is timed until its verdict is clear, and its seconds in each run become the median of these rounds."""

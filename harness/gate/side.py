@@ -15,15 +15,15 @@ from harness.errors import InputError
 from harness.gate.own_code import check_own_code
 from harness.runner.heats import heats_of
 from harness.runner.plan import Plan, make_plan
-from harness.runner.precision import with_precision
 from harness.runner.provenance import describe_run
 from harness.runner.record import entries_of, finish, real_text_scores
 from harness.runner.schedule import Schedule
 from harness.store.folder import Run, write_run
 from harness.store.journal import Entry
 from harness.suite.file import load_suite
-from harness.workers.in_process import OwnStation
+from harness.workers.in_process import InProcessHandle
 from harness.workers.placement import worker_setups
+from harness.workers.precision import with_precision
 from harness.workers.worker import Worker
 
 
@@ -47,16 +47,14 @@ def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
             check_own_code(plan, Path(options["not_from"]))
 
     check()
-    worker = Worker(with_precision(worker_setups(plan.suite, local=True), plan)[0])
+    worker = Worker(with_precision(worker_setups(plan.suite, local=True), plan.models)[0], keeps_models=True)
     if worker.meter:
         worker.meter.processes_allowed = 2  # the other side, which waits while this one works
-
-    worker.release = lambda: None  # type: ignore[method-assign]  # the cells must stay ready to be timed
 
     reply(loaded=True)
     for line in requests:
         if (cell := json.loads(line)) is None:
-            write_run(Path(options["out"]), _measure(plan, OwnStation(worker)))
+            write_run(Path(options["out"]), _measure(plan, InProcessHandle(worker)))
             check()  # a sampler may import as it runs
             reply(measured=True)
         else:
@@ -64,10 +62,10 @@ def _answer(requests: TextIO, reply: Callable[..., None]) -> None:
             reply(seconds=timing.seconds, problems=timing.problems)
 
 
-def _measure(plan: Plan, station: OwnStation) -> Run:
+def _measure(plan: Plan, handle: InProcessHandle[Worker]) -> Run:
     entries: list[Entry] = []
-    Schedule(plan, heats_of(plan), [station], lambda *heat: entries.extend(entries_of(plan, *heat))).run()
-    return finish(plan, describe_run(plan) | {"hardware": [station.hardware]}, entries, real_text_scores(plan, station))
+    Schedule(plan, heats_of(plan), [handle], lambda *heat: entries.extend(entries_of(plan, *heat))).run()
+    return finish(plan, describe_run(plan) | {"hardware": [handle.hardware]}, entries, real_text_scores(plan, handle))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ _SHAPES = {"cpu": (256, 256, 200), "cuda": (2048, 1024, 500)}
 _FRESH_SECONDS = 0.1
 
 
-class Reference:
+class Calibration:
     """Products and many small operations, as in a sampler. It shares no code with one."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:

@@ -69,13 +69,13 @@ def bootstrap_mean(values: Sequence[float] | np.ndarray, signature: str) -> Scor
     return bootstrap(np.column_stack([values, np.ones(len(values))]), ratio, signature)
 
 
-def success_rate(successes: int, trials: int, signature: str) -> Score:
+def success_rate(successes: int, specs: int, signature: str) -> Score:
     """A percentage with Wilson's interval. A bootstrap would claim certainty at 0% and 100%."""
     signature = f"{signature}|interval:wilson"
-    if trials == 0:
+    if specs == 0:
         return Score(None, signature=signature)
-    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method="wilson")
-    return Score(100 * successes / trials, 100 * float(low), 100 * float(high), signature)
+    low, high = stats.binomtest(successes, specs).proportion_ci(CONFIDENCE, method="wilson")
+    return Score(100 * successes / specs, 100 * float(low), 100 * float(high), signature)
 
 
 def median_interval(seconds: Sequence[float] | np.ndarray) -> Score:

@@ -11,7 +11,7 @@ from harness.suite.statements import states
 from harness.weights.fit import task_differences
 
 
-def references(plan: Plan) -> dict[str, Any]:
+def cited_cells(plan: Plan) -> dict[str, Any]:
     ablations = {
         title: {label: cell for label, choice in variants.items() if (cell := _find(plan, choice)) is not None}
         for title, variants in plan.suite.ablations.items()
@@ -33,17 +33,17 @@ def _claims(plan: Plan, claims: Claims) -> dict[str, Any]:
     ]
     undertrained = [
         name
-        for name, entrant in plan.entrants.items()
-        if entrant.checkpoint.training and falls_short(entrant.checkpoint.training["positions"], budget)
+        for name, loaded in plan.models.items()
+        if loaded.checkpoint.training and falls_short(loaded.checkpoint.training["positions"], budget)
     ]
-    departures = [*claims.departures, *(each for name in plan.entrants for each in _departures(plan, name))]
+    departures = [*claims.departures, *(each for name in plan.models for each in _departures(plan, name))]
     found = {"rows": rows, "undertrained": undertrained, "departures": departures}
     return claims.model_dump(mode="json") | found
 
 
 def _departures(plan: Plan, name: str) -> Iterator[str]:
     """Another project's weights are held to the suite's sizes only if they were named after its claims were made."""
-    checkpoint, asked = plan.entrants[name].checkpoint, plan.suite.config_of(name)
+    checkpoint, asked = plan.models[name].checkpoint, plan.suite.config_of(name)
     if not checkpoint.training:
         named = plan.suite.statements_around_weights(name)
         swapped_in = named and not states(named.beside | named.after, ("claims",))
@@ -56,7 +56,7 @@ def _departures(plan: Plan, name: str) -> Iterator[str]:
 
 def _find(plan: Plan, choice: Choice, batch_size: int | None = None) -> int | None:
     wanted = choice.model, batch_size or plan.suite.batch_sizes[0]
-    for number, trial in enumerate(plan.trials):
-        if (trial.model, trial.batch_size) == wanted and choice.settings.items() <= trial.settings.model_dump().items():
+    for number, spec in enumerate(plan.specs):
+        if (spec.model, spec.batch_size) == wanted and choice.settings.items() <= spec.settings.model_dump().items():
             return number
     return None

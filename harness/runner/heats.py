@@ -1,12 +1,13 @@
-"""How a run is dealt out. A heat is a set of cells that take turns on one device, so that drift hits all alike.
+"""A heat is a set of cells that are timed in alternation on one device, so that drift hits all alike.
 
-Heats follow from the suite alone. Only their division into shares depends on the number of workers.
+Heats follow from the suite alone. Only their division into work items depends on the number of workers.
 """
 
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from harness.runner.plan import Cell, Plan
+from harness.runner.plan import Plan
+from harness.suite.cell import Cell
 
 _LEAST_SHARD_BATCHES = 4
 
@@ -18,7 +19,7 @@ class Heat:
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class WorkItem:
     """Work for one device: some rounds of a heat, or the one round of a shard of its one cell."""
 
     heat: Heat
@@ -27,7 +28,7 @@ class Share:
 
 
 def heats_of(plan: Plan) -> list[Heat]:
-    """With one repeat there are no turns to take. Cells too many for one heat are dealt like cards, to mix models."""
+    """With one repeat nothing alternates. Cells too many for one heat are dealt like cards, to mix models."""
     most, groups = plan.suite.heat_size if plan.suite.repeats > 1 else 1, []
     for _, own in groupby(plan.cells, lambda cell: cell.batch_size):
         cells = list(own)
@@ -36,14 +37,14 @@ def heats_of(plan: Plan) -> list[Heat]:
     return [Heat(number, cells) for number, cells in enumerate(groups)]
 
 
-def shares_of(heats: list[Heat], repeats: int, workers: int) -> list[Share]:
+def work_items(heats: list[Heat], repeats: int, workers: int) -> list[WorkItem]:
     """Heats are divided only where they are too few to keep every worker busy."""
     if repeats > 1:
         ways = min(-(-workers // max(len(heats), 1)), repeats)
-        return [Share(heat, heat.cells, range(way, repeats, ways)) for heat in heats for way in range(ways)]
+        return [WorkItem(heat, heat.cells, range(way, repeats, ways)) for heat in heats for way in range(ways)]
     whole = len(heats) - workers if len(heats) >= 4 * workers else 0  # the last are sharded, so that all end together
     return [
-        Share(heat, [shard], range(1))
+        WorkItem(heat, [shard], range(1))
         for index, heat in enumerate(heats)
         for shard in _shards(heat.cells[0], 1 if index < whole else workers)
     ]

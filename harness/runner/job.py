@@ -1,39 +1,41 @@
 """The `run` command: from a plan, through the workers, to a run folder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from harness.errors import InputError, StoppedError
+from harness.measure.measured import Measured
 from harness.metrics.score import Score
 from harness.runner.budgets import spend_budgets
-from harness.runner.cited_cells import references
-from harness.runner.heats import Heat, heats_of, shares_of
-from harness.runner.measured import Measured
+from harness.runner.cited_cells import cited_cells
+from harness.runner.heats import Heat, heats_of, work_items
 from harness.runner.plan import Plan
-from harness.runner.precision import with_precision
+from harness.runner.progress_bar import ProgressBar, progress_bar
 from harness.runner.provenance import describe_cells, describe_run
 from harness.runner.record import entries_of, finish, inputs_of, real_text_scores
 from harness.runner.resume import cells_to_keep, check_same, with_kept_cells
-from harness.runner.schedule import Finished, Schedule
+from harness.runner.schedule import Schedule
 from harness.runner.trajectories import trajectories
 from harness.store.columns import Row
 from harness.store.folder import INFO_FILE, Run, is_unfinished, read_run, records, write_run, write_traces
 from harness.store.journal import Entry, Journal
 from harness.suite.questions import Budgets
 from harness.system.device import kept_to_cpu
-from harness.workers.executor import Place, Station
-from harness.workers.worker import WORKER_TERMS, Worker
+from harness.workers.executor import WORKER_TERMS, Executor, Setup, WorkerHandle
+from harness.workers.precision import with_precision
+from harness.workers.worker import Worker
 
 _NO_GPU_SEEN = "Ray gave each worker a GPU, but torch sees none there, so this ran on CPUs."
 
 
-def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: bool = False, resume: bool = False) -> Run:
+def run_plan(
+    plan: Plan, out: Path, executor: Executor, console: Console, profile: bool = False, resume: bool = False
+) -> Run:
     """With `resume`, the cells that `out` has are kept."""
     journal, info = Journal(out), describe_run(plan)
     if resume and (out / INFO_FILE).exists() and not is_unfinished(out):
@@ -41,116 +43,112 @@ def run_plan(plan: Plan, out: Path, place: Place, console: Console, profile: boo
         check_same(run.info, info, out)
         journal.remove()
         return run
-    setups = with_precision(place.setups(plan.suite), plan)
-    if plan.suite.budgets and plan.suite.budgets.joules and setups[0].device != "cuda":
-        raise InputError(f"suite {plan.suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
-    if not (plan.suite.budgets or plan.suite.workers):  # devices that would only stand by are left to others
-        setups = setups[: len(shares_of(heats_of(plan), plan.suite.repeats, len(setups)))]
-    with journal.held(resume), _Bar.on(console) as bar:
+    setups = _setups(plan, executor)
+    with journal.held(resume), progress_bar(console) as bar:
+        bar.show("starting the workers")
         if begun := journal.begun():
             check_same(begun[0], info, out)
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        with place.stations(Worker, setups, plan.suite, plan.code) as stations:
-            info |= {"started": started, "executor": place.executor, "hardware": _hardware(stations)}
-            notes = [_NO_GPU_SEEN] * (setups[0].device == "cuda" and not info["hardware"][0]["uuid"])
+        with executor.start(Worker, setups, plan.suite, plan.code) as handles:
+            info |= {"started": started, "executor": executor.name, "hardware": _hardware(handles)}
+            job = _Job(out, journal, handles, bar)
             if begun:
                 check_same(begun[0], info, out)
                 info, plan = begun[0], with_kept_cells(plan, begun[1])
+                console.print(f"Resuming: {sum(len(heat.cells) for heat in job.missing(plan)):,} cells are missing")
             else:
-                if plan.suite.budgets:
-                    plan, chosen = _with_budgets_spent(plan, plan.suite.budgets, info, stations, bar)
-                    info |= chosen | describe_cells(plan)
-                info = {"budgets": [], "real_text": {}, "trajectories": []} | info | references(plan)
-                info["notes"] = notes + info["notes"]
-                journal.begin(info, inputs_of(plan), cells_to_keep(plan))
-
-            def keep(heat: Heat, measured: dict[int, Measured]) -> None:
-                write_traces(out, {cell: own.profile.trace for cell, own in measured.items() if own.profile})
-                journal.add(heat.number, entries_of(plan, heat, measured))
-
-            done = set(journal.heats())
-            missing = [heat for heat in heats_of(plan) if heat.number not in done]
-            if begun:
-                console.print(f"Resuming: {sum(len(heat.cells) for heat in missing):,} cells are missing")
-            failures = journal.failures()
-            try:
-                bar.follow(plan, missing, stations, keep, profile=profile, failures=failures)
-            except StoppedError:
-                journal.keep_failures(failures)  # or a cell that spoils its device would stop every resumed run too
-                raise
-            real = real_text_scores(plan, stations[0])
+                plan, info = job.begin(plan, info, setups[0].device)
+            job.measure(plan, profile)
+            real = real_text_scores(plan, handles[0])
         bar.show("writing the run folder")
-        run = finish(plan, info, journal.entries(), real)
+        return job.write(plan, info, real)
+
+
+def _setups(plan: Plan, executor: Executor) -> list[Setup]:
+    suite, setups = plan.suite, with_precision(executor.setups(plan.suite), plan.models)
+    if suite.budgets and suite.budgets.joules and setups[0].device != "cuda":
+        raise InputError(f"suite {suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
+    if suite.budgets or suite.workers:
+        return setups
+    return setups[: len(work_items(heats_of(plan), suite.repeats, len(setups)))]  # idle devices are left to others
+
+
+@dataclass(frozen=True)
+class _Job:
+    out: Path
+    journal: Journal
+    handles: list[WorkerHandle[Worker]]
+    bar: ProgressBar
+
+    def begin(self, plan: Plan, info: dict[str, Any], device: str) -> tuple[Plan, dict[str, Any]]:
+        """Settles the run's cells, and opens its journal with them."""
+        if plan.suite.budgets:
+            plan, chosen = self._spend_budgets(plan, plan.suite.budgets, info)
+            info = info | chosen | describe_cells(plan)
+        info = {"budgets": [], "real_text": {}, "trajectories": []} | info | cited_cells(plan)
+        info["notes"] = [_NO_GPU_SEEN] * (device == "cuda" and not info["hardware"][0]["uuid"]) + info["notes"]
+        self.journal.begin(info, inputs_of(plan), cells_to_keep(plan))
+        return plan, info
+
+    def missing(self, plan: Plan) -> list[Heat]:
+        done = set(self.journal.heats())
+        return [heat for heat in heats_of(plan) if heat.number not in done]
+
+    def measure(self, plan: Plan, profile: bool) -> None:
+        def keep(heat: Heat, measured: dict[int, Measured]) -> None:
+            write_traces(self.out, {cell: own.profile.trace for cell, own in measured.items() if own.profile})
+            self.journal.add(heat.number, entries_of(plan, heat, measured))
+            self.bar.advance(len(heat.cells))
+
+        heats, failures = self.missing(plan), self.journal.failures()
+        self.bar.start(len(plan.cells), done=len(plan.cells) - sum(len(heat.cells) for heat in heats))
+        try:
+            Schedule(plan, heats, self.handles, keep, self.bar.show, profile=profile, failures=failures).run()
+        except StoppedError:
+            self.journal.keep_failures(failures)  # or a cell that spoils its device would stop every resumed run too
+            raise
+
+    def write(self, plan: Plan, info: dict[str, Any], real: dict[str, Score]) -> Run:
+        run = finish(plan, info, self.journal.entries(), real)
         run.info["trajectories"] = trajectories(plan, list(records(run.results)))
-        write_run(out, run)
-        journal.remove()
-    return run
+        write_run(self.out, run)
+        self.journal.remove()
+        return run
 
+    def _spend_budgets(self, plan: Plan, budgets: Budgets, info: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
+        """The plan with the cells that the budgets choose, and what `run.json` says of them."""
+        real: list[dict[str, Score]] = []
 
-class _Bar:
-    """It is drawn between jobs only: a thread that refreshed it would compete with the timed one."""
+        def probe(probes: Plan) -> list[Row]:
+            entries = self._probe(probes, energy=bool(budgets.joules))
+            if not real:
+                real.append(real_text_scores(probes, self.handles[0]))
+            return list(records(finish(probes, info, entries, real[0]).results))
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._task = progress, progress.add_task("", total=None)
+        listed = set(plan.specs)
+        # Whatever the driver has to score itself must stay off a GPU that a worker is about to time.
+        with kept_to_cpu() if info["executor"] != "local" else nullcontext():
+            plan, choices = spend_budgets(plan, budgets, probe)
+        added = [number for number, spec in enumerate(plan.specs) if spec not in listed]
+        return plan, {"budgets": choices, "chosen_cells": added}
 
-    @classmethod
-    @contextmanager
-    def on(cls, console: Console) -> Iterator["_Bar"]:
-        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-        with Progress(*columns, console=console, auto_refresh=False, transient=True) as progress:
-            bar = cls(progress)
-            bar.show("starting the workers")
-            yield bar
-
-    def show(self, text: str) -> None:
-        self._progress.update(self._task, description=text, refresh=True)
-
-    def follow(
-        self,
-        plan: Plan,
-        heats: list[Heat],
-        stations: list[Station],
-        finished: Finished,
-        stage: str = "",
-        **options: Any,
-    ) -> None:
-        """Measure `heats`, counting the plan's finished cells."""
-
-        def count(heat: Heat, measured: dict[int, Measured]) -> None:
-            finished(heat, measured)
-            self._progress.advance(self._task, len(heat.cells))
-
-        done = len(plan.cells) - sum(len(heat.cells) for heat in heats)
-        self._progress.update(self._task, total=len(plan.cells), completed=done)
-        Schedule(plan, heats, stations, count, lambda step: self.show(stage + step), **options).run()
-
-
-def _with_budgets_spent(
-    plan: Plan, budgets: Budgets, info: dict[str, Any], stations: list[Station], bar: _Bar
-) -> tuple[Plan, dict[str, Any]]:
-    """The plan with the cells that the budgets choose, and what `run.json` says of them."""
-    real: list[dict[str, Score]] = []
-
-    def probe(probes: Plan) -> list[Row]:
+    def _probe(self, probes: Plan, energy: bool) -> list[Entry]:
         entries: list[Entry] = []
 
         def keep(heat: Heat, measured: dict[int, Measured]) -> None:
             entries.extend(entries_of(probes, heat, measured))
+            self.bar.advance(len(heat.cells))
 
-        bar.follow(probes, heats_of(probes), stations, keep, "choosing settings, ", energy=bool(budgets.joules))
-        if not real:
-            real.append(real_text_scores(probes, stations[0]))
-        return list(records(finish(probes, info, entries, real[0]).results))
+        def announce(step: str) -> None:
+            self.bar.show(f"choosing settings, {step}")
 
-    listed = set(plan.trials)
-    # Whatever the driver has to score itself must stay off a GPU that a worker is about to time.
-    with kept_to_cpu() if info["executor"] != "local" else nullcontext():
-        plan, choices = spend_budgets(plan, budgets, probe)
-    return plan, {"budgets": choices, "chosen_cells": [n for n, trial in enumerate(plan.trials) if trial not in listed]}
+        self.bar.start(len(probes.cells))
+        Schedule(probes, heats_of(probes), self.handles, keep, announce, energy).run()
+        return entries
 
 
-def _hardware(stations: list[Station]) -> list[dict[str, Any]]:
-    hardware = [station.hardware for station in stations]
+def _hardware(handles: list[WorkerHandle[Worker]]) -> list[dict[str, Any]]:
+    hardware = [handle.hardware for handle in handles]
     if len(kinds := {", ".join(each[key] for key in WORKER_TERMS) for each in hardware}) > 1:
         raise InputError(f"the workers' devices differ ({'; '.join(sorted(kinds))}); set the suite's `accelerator`")
     return hardware

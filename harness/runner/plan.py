@@ -1,6 +1,5 @@
 """From a suite to its cells. Whatever can be refused is refused here, before any long work."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -8,82 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.text import Codec
 from harness.errors import InputError
-from harness.measure.pipeline import Request
 from harness.method import Settings
 from harness.suite import registry
+from harness.suite.cell import Cell, CellSpec
 from harness.suite.questions import Budgets
 from harness.suite.schema import MOST_CELLS, RANDOM, Suite
 from harness.task import Example, Task
 from harness.weights.checkpoint import Checkpoint
-from harness.weights.choice import open_weights, weights_of
+from harness.weights.choice import open_weights, untrained, weights_of
 from harness.weights.seen import seen_by, too_many
-from harness.workers.executor import Shared
 from harness.workers.shipping import Code, held_code
+from harness.workers.workload import LoadedModel, Workload
 
 MOST_OUTPUTS = 10_000_000  # of all cells together
-
-
-@dataclass(frozen=True)
-class Entrant(Shared):
-    """A model of the suite, opened."""
-
-    checkpoint: Checkpoint
-    codec: Codec
-    parameters: int
-
-    @property
-    def trained(self) -> bool:
-        return self.checkpoint.tensors is not None
-
-
-@dataclass(frozen=True)
-class Trial:
-    """What makes a cell."""
-
-    model: str
-    settings: Settings
-    batch_size: int
-
-
-@dataclass(frozen=True)
-class Cell:
-    number: int
-    model: str
-    settings: dict[str, Any]  # those that differ from the method's defaults
-    batch_size: int
-    inputs: range  # of its model's workload; a shard has some of the cell's, from the start of a batch
-
-    @property
-    def label(self) -> str:
-        return describe_cell(self.model, self.settings, self.batch_size)
-
-    @property
-    def keys(self) -> dict[str, Any]:
-        """The columns that name this cell in every table."""
-        settings = json.dumps(self.settings, sort_keys=True)
-        return {"cell": self.number, "model": self.model, "settings": settings, "batch_size": self.batch_size}
-
-
-def describe_cell(model: str, settings: dict[str, Any], batch_size: int) -> str:
-    return f"{model}{''.join(f' {key}={value}' for key, value in settings.items())}, batch {batch_size}"
-
-
-@dataclass(frozen=True)
-class Workload(Shared):
-    task: Task
-    examples: list[Example]
-    seed: int
-    seeds: int
-
-    def examples_of(self, cell: Cell) -> list[Example]:
-        return self.examples[cell.inputs.start : cell.inputs.stop]
-
-    def request(self, cell: Cell, entrant: Entrant) -> Request:
-        examples, first_batch = self.examples_of(cell), cell.inputs.start // cell.batch_size
-        inputs, stops = [example.input for example in examples], _stop_lengths(entrant, examples)
-        return Request(inputs, cell.batch_size, self.seed, self.task.similarity, stops, self.seeds, first_batch)
 
 
 @dataclass(frozen=True)
@@ -91,9 +28,9 @@ class Plan:
     suite: Suite
     task: Task
     examples: list[Example]
-    entrants: dict[str, Entrant]
+    models: dict[str, LoadedModel]
     workloads: dict[str, Workload]  # by model: the task and examples above, unless it has its own
-    trials: list[Trial]  # one for each cell
+    specs: list[CellSpec]  # one for each cell
     cells: list[Cell]
     code: Code
     seen: dict[str, np.ndarray]  # for each model whose training inputs are on record, a flag for each example
@@ -108,9 +45,9 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
         claims = suite.claims and suite.claims.model_copy(update={"departures": [*suite.claims.departures, "--input"]})
         task, suite = task.with_input(input_file), suite.model_copy(update={"split": "test", "claims": claims})
     tasks = {name: suite.make_task(name) if model.task else task for name, model in suite.models.items()}
-    entrants = {name: open_entrant(suite, tasks[name], name, weights) for name in suite.models}
-    code = held_code(suite, [each.checkpoint.method for each in entrants.values()])
-    grids = {name: _settings_grid(suite, tasks[name], name, entrant) for name, entrant in entrants.items()}
+    models = {name: load_model(suite, tasks[name], name, weights) for name in suite.models}
+    code = held_code(suite, [each.checkpoint.method for each in models.values()])
+    grids = {name: _settings_grid(suite, tasks[name], name, loaded) for name, loaded in models.items()}
     batch_sizes = list(dict.fromkeys(suite.batch_sizes))
     if (count := len(batch_sizes) * sum(map(len, grids.values()))) > MOST_CELLS:
         raise InputError(f"suite {suite.name} has {count:,} cells, and a run takes {MOST_CELLS:,} at most; split it")
@@ -118,26 +55,28 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
         _check_outputs(suite, count * suite.samples)
     shared = _workload(suite, task)
     workloads = {name: shared if own is task else _workload(suite, own) for name, own in tasks.items()}
-    if any(entrant.trained for entrant in entrants.values()):
+    if any(loaded.trained for loaded in models.values()):
         task.check_scoring()
         task.real_text(suite.split, len(shared.examples))
-    trials = [Trial(name, settings, size) for size in batch_sizes for name, grid in grids.items() for settings in grid]
-    seen = _seen(entrants, task, shared.examples)
-    plan = with_cells(Plan(suite, task, shared.examples, entrants, workloads, [], [], code, seen), trials)
+    specs = [
+        CellSpec(name, settings, size) for size in batch_sizes for name, grid in grids.items() for settings in grid
+    ]
+    seen = _seen(models, task, shared.examples)
+    plan = with_cells(Plan(suite, task, shared.examples, models, workloads, [], [], code, seen), specs)
     if suite.budgets:
         _check_validation(plan, on_validation(plan, suite.budgets).examples)
     return plan
 
 
-def _seen(entrants: dict[str, Entrant], task: Task, examples: list[Example]) -> dict[str, np.ndarray]:
-    return seen_by({name: each.checkpoint for name, each in entrants.items()}, task, examples)
+def _seen(models: dict[str, LoadedModel], task: Task, examples: list[Example]) -> dict[str, np.ndarray]:
+    return seen_by({name: each.checkpoint for name, each in models.items()}, task, examples)
 
 
 def _check_validation(plan: Plan, examples: list[Example]) -> None:
     """Settings that are chosen on a model's training rows would not be its best, and its cells would still be `ok`."""
-    if any(entrant.trained for entrant in plan.entrants.values()):
+    if any(loaded.trained for loaded in plan.models.values()):
         plan.task.real_text("validation", len(examples))
-    for name, seen in _seen(plan.entrants, plan.task, examples).items():
+    for name, seen in _seen(plan.models, plan.task, examples).items():
         if too_many(seen) and not (name in plan.seen and too_many(plan.seen[name])):
             raise InputError(
                 f"suite {plan.suite.name}: {name} was trained on {seen.sum():,} of the {len(seen):,} validation inputs "
@@ -145,17 +84,17 @@ def _check_validation(plan: Plan, examples: list[Example]) -> None:
             )
 
 
-def with_cells(plan: Plan, trials: list[Trial]) -> Plan:
-    """With a cell for each distinct trial, ordered by batch size and then by model, as the suite orders those."""
-    suite, models = plan.suite, list(plan.entrants)
-    trials = sorted(dict.fromkeys(trials), key=lambda t: (suite.batch_sizes.index(t.batch_size), models.index(t.model)))
+def with_cells(plan: Plan, specs: list[CellSpec]) -> Plan:
+    """With a cell for each distinct spec, ordered by batch size and then by model, as the suite orders those."""
+    suite, names = plan.suite, list(plan.models)
+    specs = sorted(dict.fromkeys(specs), key=lambda s: (suite.batch_sizes.index(s.batch_size), names.index(s.model)))
     cells = []
-    for number, trial in enumerate(trials):
-        inputs = range(len(plan.workloads[trial.model].examples))[: suite.batches and suite.batches * trial.batch_size]
-        settings = trial.settings.model_dump(mode="json", exclude_defaults=True)
-        cells.append(Cell(number, trial.model, settings, trial.batch_size, inputs))
+    for number, spec in enumerate(specs):
+        inputs = range(len(plan.workloads[spec.model].examples))[: suite.batches and suite.batches * spec.batch_size]
+        settings = spec.settings.model_dump(mode="json", exclude_defaults=True)
+        cells.append(Cell(number, spec.model, settings, spec.batch_size, inputs))
     _check_outputs(suite, sum(len(cell.inputs) for cell in cells))
-    return replace(plan, trials=trials, cells=cells)
+    return replace(plan, specs=specs, cells=cells)
 
 
 def _check_outputs(suite: Suite, inputs: int) -> None:
@@ -170,11 +109,11 @@ def on_validation(plan: Plan, budgets: Budgets) -> Plan:
     update = {"split": "validation", "samples": samples, "repeats": repeats, "seeds": 1, "ceiling": False}
     suite = plan.suite.model_copy(update=update)
     workload = _workload(suite, plan.task)
-    workloads = dict.fromkeys(plan.entrants, workload)
-    return replace(plan, suite=suite, examples=workload.examples, workloads=workloads, trials=[], cells=[], seen={})
+    workloads = dict.fromkeys(plan.models, workload)
+    return replace(plan, suite=suite, examples=workload.examples, workloads=workloads, specs=[], cells=[], seen={})
 
 
-def open_entrant(suite: Suite, task: Task, name: str, weights: Path | None = None) -> Entrant:
+def load_model(suite: Suite, task: Task, name: str, weights: Path | None = None) -> LoadedModel:
     where, task_codec = f"suite {suite.name}: models.{name}", cache(task.codec)
     if weights_of(suite, name, weights) == RANDOM:
         checkpoint = untrained(suite, name, task_codec())
@@ -182,12 +121,7 @@ def open_entrant(suite: Suite, task: Task, name: str, weights: Path | None = Non
         raise InputError(f"{where}: quality is compared on one task, so a `task` of its own needs `weights: random`")
     else:
         checkpoint = open_weights(suite, task, name, weights, task_codec)
-    return Entrant(checkpoint, checkpoint.codec(), checkpoint.count_parameters())
-
-
-def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
-    method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
-    return Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+    return LoadedModel(checkpoint, checkpoint.codec(), checkpoint.count_parameters())
 
 
 def resolve_settings(checkpoint: Checkpoint, given: dict[str, Any], can_select: bool, where: str) -> Settings:
@@ -212,10 +146,10 @@ def check_settings(checkpoint: Checkpoint, settings: Settings, can_select: bool,
         raise InputError(f"{where}: `guidance` needs a model trained with train.prompt_dropout above 0")
 
 
-def _settings_grid(suite: Suite, task: Task, name: str, entrant: Entrant) -> list[Settings]:
+def _settings_grid(suite: Suite, task: Task, name: str, loaded: LoadedModel) -> list[Settings]:
     where = f"suite {suite.name}: models.{name}.settings"
     given = suite.models[name].setting_grid(where)
-    return [resolve_settings(entrant.checkpoint, each, bool(task.similarity), where) for each in given]
+    return [resolve_settings(loaded.checkpoint, each, bool(task.similarity), where) for each in given]
 
 
 def _workload(suite: Suite, task: Task) -> Workload:
@@ -229,10 +163,3 @@ def _workload(suite: Suite, task: Task) -> Workload:
             f"give --batch-size {len(examples)} or more samples"
         )
     return Workload(task, examples, suite.seed, suite.seeds)
-
-
-def _stop_lengths(entrant: Entrant, examples: list[Example]) -> np.ndarray | None:
-    if entrant.trained:
-        return None
-    lengths = entrant.codec.encode_targets([example.reference or "" for example in examples]).lengths
-    return np.where([example.reference is None for example in examples], entrant.codec.layout.length, lengths)

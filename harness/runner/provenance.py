@@ -14,13 +14,14 @@ from typing import Any
 import torch
 
 from harness.errors import InputError
-from harness.measure import calibration as reference
-from harness.runner.plan import Entrant, Plan
+from harness.measure import calibration
+from harness.runner.plan import Plan
 from harness.store.fairness import TRICKS, tricks_of, unequal
 from harness.system.git import git
 from harness.weights.choice import trained_folder
 from harness.weights.fit import task_differences
 from harness.workers.shipping import Code
+from harness.workers.workload import LoadedModel
 
 _PACKAGES = ("ncm-bench", "ray", "mlflow", "transformers", "tokenizers", "sacrebleu", "rouge-score", "numpy", "triton")
 _ROOT = Path(__file__).parents[2]
@@ -29,7 +30,7 @@ _ROOT = Path(__file__).parents[2]
 def describe_run(plan: Plan) -> dict[str, Any]:
     suite, task = plan.suite, plan.task
     real_text = (
-        task.real_text(suite.split, len(plan.examples)) if any(each.trained for each in plan.entrants.values()) else []
+        task.real_text(suite.split, len(plan.examples)) if any(each.trained for each in plan.models.values()) else []
     )
     data = json.dumps([*([example.input, example.reference] for example in plan.examples), *real_text])
     resolved = suite.model_dump(mode="json") | {"task": {"kind": suite.task["kind"], **task.model_dump(mode="json")}}
@@ -46,15 +47,15 @@ def describe_run(plan: Plan) -> dict[str, Any]:
         **_commit(plan.code),
         "code_hash": plan.code.digest,
         "versions": versions(),
-        "reference_version": reference.VERSION,
-        "models": {name: _describe_model(entrant) for name, entrant in plan.entrants.items()},
+        "reference_version": calibration.VERSION,
+        "models": {name: _describe_model(loaded) for name, loaded in plan.models.items()},
         **describe_cells(plan),
     }
 
 
 def describe_cells(plan: Plan) -> dict[str, Any]:
     """The part that changes when budgets add cells."""
-    return {"cell_settings": [each.settings.model_dump(mode="json") for each in plan.trials], "notes": notes_on(plan)}
+    return {"cell_settings": [each.settings.model_dump(mode="json") for each in plan.specs], "notes": notes_on(plan)}
 
 
 def versions() -> dict[str, str]:
@@ -86,15 +87,15 @@ def _has_untracked(folder: Path, code: Code) -> bool:
     return bool(inside and git(root, "--literal-pathspecs", "ls-files", "--others", "--", *inside))
 
 
-def _describe_model(entrant: Entrant) -> dict[str, Any]:
-    checkpoint = entrant.checkpoint
+def _describe_model(loaded: LoadedModel) -> dict[str, Any]:
+    checkpoint = loaded.checkpoint
     return {
         "method": checkpoint.method,
-        "weights": checkpoint.source if entrant.trained else "random",
+        "weights": checkpoint.source if loaded.trained else "random",
         "weights_hash": checkpoint.digest(),
-        "tokenizer_hash": hashlib.sha256(entrant.codec.tokenizer.to_str().encode()).hexdigest(),
-        "trained": entrant.trained,
-        "parameters": entrant.parameters,
+        "tokenizer_hash": hashlib.sha256(loaded.codec.tokenizer.to_str().encode()).hexdigest(),
+        "trained": loaded.trained,
+        "parameters": loaded.parameters,
         "config": checkpoint.config,
         "training": checkpoint.training,
     }
@@ -108,8 +109,8 @@ def notes_on(plan: Plan) -> list[str]:
         notes.append("There is no GPU, so the suite's `on_cpu` keys applied: it is smaller than it would be on one.")
     if plan.suite.budgets and plan.suite.split == "validation":
         notes.append("The budgets' settings were chosen on the inputs that they are reported on.")
-    for name, entrant in plan.entrants.items():
-        checkpoint = entrant.checkpoint
+    for name, loaded in plan.models.items():
+        checkpoint = loaded.checkpoint
         if caveat := checkpoint.method_type.caveat:
             notes.append(f"{name} {caveat}.")
         if (task := (checkpoint.training or {}).get("task", plan.task.name)) != plan.task.name:
@@ -125,8 +126,8 @@ def notes_on(plan: Plan) -> list[str]:
 def _training_data(plan: Plan) -> Iterator[str]:
     """Models of which the same is to be said have one sentence."""
     said = defaultdict(list)
-    for name in (name for name, entrant in plan.entrants.items() if entrant.trained):
-        for each in task_differences(plan.task.terms().data, plan.entrants[name].checkpoint):
+    for name in (name for name, loaded in plan.models.items() if loaded.trained):
+        for each in task_differences(plan.task.terms().data, plan.models[name].checkpoint):
             said[f"Trained with {each.key} {each.found}, and tested with {each.asked}"].append(name)
         if name not in plan.seen and plan.task.conditional:
             said["Training inputs unknown, so an overlap with the test inputs is not ruled out"].append(name)
@@ -137,7 +138,7 @@ def _training_data(plan: Plan) -> Iterator[str]:
 
 def _inequalities(plan: Plan) -> Iterator[str]:
     """Ways in which the models of the suite's task do not compete on equal terms."""
-    rivals = {name: each for name, each in plan.entrants.items() if plan.workloads[name].task is plan.task}
+    rivals = {name: each for name, each in plan.models.items() if plan.workloads[name].task is plan.task}
     lengths = {name: each.codec.layout.length for name, each in rivals.items()}
     if len(set(lengths.values())) > 1:
         yield f"The models' outputs have different lengths in tokens: {_listed(lengths)}."

@@ -3,24 +3,26 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
 
+from harness.measure.measured import Measured
 from harness.measure.pipeline import Outputs
 from harness.metrics.diversity import collapse_warning
 from harness.metrics.intervals import median_interval
 from harness.metrics.score import Score
 from harness.nn.marks import GENERATOR
 from harness.runner.heats import Heat
-from harness.runner.measured import Measured
-from harness.runner.plan import Cell, Plan
+from harness.runner.plan import Plan
 from harness.store.folder import Run
 from harness.store.journal import Entry, Inputs, assemble
+from harness.suite.cell import Cell
 from harness.weights.seen import MOST_SEEN_PERCENT, too_many
-from harness.workers.executor import Station
-from harness.workers.worker import score
+from harness.workers.executor import WorkerHandle
+from harness.workers.worker import Worker
 
 
 def inputs_of(plan: Plan) -> Inputs:
@@ -47,15 +49,15 @@ def finish(plan: Plan, info: dict[str, Any], entries: Iterable[Entry], real: dic
     return assemble(info | {"real_text": real_text}, inputs_of(plan), map(completed, entries))
 
 
-def real_text_scores(plan: Plan, station: Station) -> dict[str, Score]:
+def real_text_scores(plan: Plan, handle: WorkerHandle[Worker]) -> dict[str, Score]:
     """A GPU worker has the judge loaded, and the driver would count as sharing its GPU."""
-    if not any(entrant.trained for entrant in plan.entrants.values()):
+    if not any(loaded.trained for loaded in plan.models.values()):
         return {}
-    arguments = plan.task.real_text_scores, plan.suite.split, len(plan.examples)
-    if station.hardware["uuid"]:
+    score = partial(plan.task.real_text_scores, plan.suite.split, len(plan.examples))
+    if handle.hardware["uuid"]:
         with suppress(Exception):
-            return station.call("execute", *arguments, limit=plan.suite.time_limit)
-    return arguments[0](*arguments[1:])
+            return handle.call(Worker.execute, score, limit=plan.suite.time_limit)
+    return score()
 
 
 def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
@@ -66,7 +68,7 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
     assert measured.outputs is not None
     entry.result |= _figures(measured, entry.result["samples"])
     if entry.result["trained"]:
-        entry.result["truncated_outputs"] = plan.entrants[cell.model].codec.count_cut(measured.outputs.ids)
+        entry.result["truncated_outputs"] = plan.models[cell.model].codec.count_cut(measured.outputs.ids)
     if cell.model in plan.seen:
         _count_seen(entry, plan.seen[cell.model][cell.inputs.start : cell.inputs.stop])
     entry.timings, entry.outputs = [each._asdict() for each in measured.timings], measured.outputs.texts
@@ -93,7 +95,7 @@ def _score_here(plan: Plan, entry: Entry) -> None:
     """A scorer that breaks fails the cell, and costs the run neither its outputs nor its timings."""
     cell = plan.cells[entry.result["cell"]]
     try:
-        _add_scores(entry, score(plan.workloads[cell.model], cell, Outputs(entry.outputs, entry.unscored_ids or [])))
+        _add_scores(entry, plan.workloads[cell.model].score(cell, Outputs(entry.outputs, entry.unscored_ids or [])))
     except Exception as error:
         entry.result |= {"status": "failed", "reason": f"scoring failed: {type(error).__name__}: {error}"}
 
@@ -107,17 +109,17 @@ def _add_scores(entry: Entry, scores: dict[str, Score]) -> None:
 
 
 def _conditions(plan: Plan, cell: Cell, measured: Measured) -> dict[str, Any]:
-    entrant, workload = plan.entrants[cell.model], plan.workloads[cell.model]
+    loaded, workload = plan.models[cell.model], plan.workloads[cell.model]
 
     def of_workers(key: str) -> str | None:
         return ",".join(dict.fromkeys(each[key] for each in measured.workers if each[key])) or None
 
     return cell.keys | {
         "task": workload.task.name,
-        "method": entrant.checkpoint.method,
+        "method": loaded.checkpoint.method,
         "samples": len(cell.inputs) * workload.seeds,
         "seeds": workload.seeds,
-        "trained": entrant.trained,
+        "trained": loaded.trained,
         "gpu_uuid": of_workers("uuid"),
         **{key: of_workers(key) for key in ("engine", "precision", "device", "node")},
     }

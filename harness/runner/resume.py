@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.runner.plan import Plan, Trial, with_cells
+from harness.runner.plan import Plan, with_cells
 from harness.store.protocol import DATA_PLACES
-from harness.workers.worker import WORKER_TERMS
+from harness.suite.cell import CellSpec
+from harness.workers.executor import WORKER_TERMS
 
 _MOST_SHOWN = 6
 _FREE_TO_CHANGE = ("description", "workers", "time_limit", "thresholds", "only", "models", "task")
@@ -61,12 +62,12 @@ def cells_to_keep(plan: Plan) -> list[dict[str, Any]]:
 def with_kept_cells(plan: Plan, cells: list[dict[str, Any]]) -> Plan:
     """Budgets choose by measured times, so choosing again might give other cells."""
 
-    def trial(model: str, settings: dict[str, Any], batch_size: int) -> Trial:
-        return Trial(
-            model, plan.entrants[model].checkpoint.method_type.settings_type.parse(settings, model), batch_size
+    def spec(model: str, settings: dict[str, Any], batch_size: int) -> CellSpec:
+        return CellSpec(
+            model, plan.models[model].checkpoint.method_type.settings_type.parse(settings, model), batch_size
         )
 
-    return with_cells(plan, [trial(**each) for each in cells])
+    return with_cells(plan, [spec(**each) for each in cells])
 
 
 def _terms(info: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,18 @@
-"""One worker's turn at a share: load, warm up, time in rounds, and measure energy."""
+"""What one worker does with a work item: load, warm up, time in rounds, and measure energy."""
 
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
 
 import torch
 
 from harness.measure.audit import AuditError
-from harness.runner.heats import Share
-from harness.runner.measured import Measured
-from harness.runner.plan import Cell, Plan
-from harness.workers.executor import OverTimeError, Station, WorkerLostError
+from harness.measure.measured import Measured
+from harness.runner.heats import WorkItem
+from harness.runner.plan import Plan
+from harness.suite.cell import Cell
+from harness.workers.executor import Arguments, OverTimeError, Result, WorkerHandle, WorkerLostError
+from harness.workers.worker import Worker
 
 OUT_OF_MEMORY = "out of memory"
 _CELLS_BETWEEN_RELEASES = 64  # each leaves its graphs on the device
@@ -19,88 +20,83 @@ _LEAST_UPKEEP_SECONDS = 60
 
 
 @dataclass
-class Bench:
-    """A station, and what its worker holds from earlier turns."""
+class Rounds:
+    """It lasts as long as its worker, and knows what that holds from earlier work items."""
 
-    station: Station
-    models: set[str] = field(default_factory=set)
-    cells: int = 0
-    idle_watts: float | None = None
-
-
-@dataclass
-class Turn:
     plan: Plan
-    bench: Bench
-    share: Share
-    failures: MutableMapping[int, str]  # by cell
+    handle: WorkerHandle[Worker]
     announce: Callable[[str], None]
     energy: bool
     profile: bool
     working_on: list[Cell] = field(default_factory=list)  # who is to blame if the worker is lost
+    _failures: MutableMapping[int, str] = field(default_factory=dict)
+    _models: set[str] = field(default_factory=set)
+    _cells_held: int = 0
+    _idle_watts: float | None = None
 
-    def warm_up(self) -> dict[int, Measured]:
-        """This and `time` raise `WorkerLostError` if the share must be measured again, from its start."""
-        measured = {cell.number: Measured([self.bench.station.hardware]) for cell in self.share.cells}
-        self._load()
-        for cell in self.share.cells:
+    def warm_up(self, item: WorkItem, failures: MutableMapping[int, str]) -> dict[int, Measured]:
+        """This and `time` add to `failures`, by cell. After a `WorkerLostError` the item must be begun again."""
+        self._failures = failures
+        measured = {cell.number: Measured([self.handle.hardware]) for cell in item.cells}
+        self._load(item.cells)
+        for cell in item.cells:
             self.announce(f"warming up {cell.label}")
-            measured[cell.number].preparation = self._attempt([cell], "prepare", cell)
+            measured[cell.number].preparation = self._attempt([cell], Worker.prepare, cell)
         return measured
 
-    def time(self, measured: dict[int, Measured]) -> None:
-        cells, repeats = self.share.cells, self.share.repeats
+    def time(self, item: WorkItem, measured: dict[int, Measured]) -> None:
+        cells, repeats = item.cells, item.repeats
         for repeat in repeats:
-            ceiling = self._attempt(cells, "ceiling") if self.plan.suite.ceiling else None
+            ceiling = self._attempt(cells, Worker.ceiling) if self.plan.suite.ceiling else None
             # Every other round runs backwards, so that steady drift favours no cell.
             for cell in cells[:: -1 if repeat % 2 else 1]:
                 self.announce(f"round {repeat + 1}: {cell.label}")
-                reference = self._attempt([cell], "reference")
-                if timing := self._attempt([cell], "time", cell.number):
-                    measured[cell.number].add(timing, repeat, reference)
+                calibration = self._attempt([cell], Worker.calibrate)
+                if timing := self._attempt([cell], Worker.time, cell.number):
+                    measured[cell.number].add(timing, repeat, calibration)
                     measured[cell.number].ceilings += [ceiling] if ceiling else []
-        for cell in cells if self.energy and 0 in repeats and self.bench.station.hardware["uuid"] else ():
-            if result := self._attempt([cell], "energy", cell.number):
+        for cell in cells if self.energy and 0 in repeats and self.handle.hardware["uuid"] else ():
+            if result := self._attempt([cell], Worker.energy, cell.number):
                 record = measured[cell.number]
-                record.energy, record.idle_watts = result[0], self.bench.idle_watts
+                record.energy, record.idle_watts = result[0], self._idle_watts
                 record.problems += result[1]
         for cell in cells if self.profile and 0 in repeats else ():  # last: the profiler leaves hooks behind
             if not cell.inputs.start:
-                measured[cell.number].profile = self._attempt([cell], "profile", cell.number)
+                measured[cell.number].profile = self._attempt([cell], Worker.profile, cell.number)
 
-    def _load(self) -> None:
-        bench, cells = self.bench, self.share.cells
-        self._upkeep("check")
-        if bench.models != {cell.model for cell in cells} or bench.cells >= _CELLS_BETWEEN_RELEASES:
-            self._upkeep("release")
-            bench.models, bench.cells = set(), 0
-            bench.idle_watts = self._attempt(cells, "idle_watts") if self.energy else None
-            for model, own in groupby(cells, lambda cell: cell.model):
-                entrant, workload = self.plan.entrants[model], self.plan.workloads[model]
-                if self._attempt(list(own), "load", model, entrant, workload):
-                    bench.models.add(model)
-        bench.cells += len(cells)
+    def _load(self, cells: list[Cell]) -> None:
+        self._upkeep(Worker.check)
+        if self._models != {cell.model for cell in cells} or self._cells_held >= _CELLS_BETWEEN_RELEASES:
+            self._upkeep(Worker.release)
+            self._models, self._cells_held = set(), 0
+            self._idle_watts = self._attempt(cells, Worker.idle_watts) if self.energy else None
+            for name, own in groupby(cells, lambda cell: cell.model):
+                if self._attempt(list(own), Worker.load, name, self.plan.models[name], self.plan.workloads[name]):
+                    self._models.add(name)
+        self._cells_held += len(cells)
 
-    def _attempt(self, cells: list[Cell], method: str, *arguments: Any) -> Any:
+    def _attempt(
+        self, cells: list[Cell], method: Callable[[Worker, *Arguments], Result], *arguments: *Arguments
+    ) -> Result | None:
         """What goes wrong in a method fails its cells, and the rest of the run goes on."""
-        self.working_on = [cell for cell in cells if cell.number not in self.failures]
+        self.working_on = [cell for cell in cells if cell.number not in self._failures]
         if not self.working_on:
             return None
         limit = self.plan.suite.time_limit
         try:
-            return self.bench.station.call(method, *arguments, limit=limit)
+            return self.handle.call(method, *arguments, limit=limit)
         except WorkerLostError:
             raise
         except Exception as error:
-            self.failures.update({cell.number: reason_for(error, limit) for cell in self.working_on})
-        self._upkeep("check")
+            self._failures.update({cell.number: reason_for(error, limit) for cell in self.working_on})
+        self._upkeep(Worker.check)
         return None
 
-    def _upkeep(self, method: str) -> None:
+    def _upkeep(self, method: Callable[[Worker], None]) -> None:
         """A worker that fails at this is lost, and no cell is to blame."""
         self.working_on = []
         try:
-            self.bench.station.call(method, limit=max(self.plan.suite.time_limit, _LEAST_UPKEEP_SECONDS))
+            self.handle.call(method, limit=max(self.plan.suite.time_limit, _LEAST_UPKEEP_SECONDS))
         except Exception as error:
             raise WorkerLostError(str(error)) from None
 

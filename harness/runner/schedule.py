@@ -1,15 +1,18 @@
-"""Hands each share to a free worker, or to another if that one is lost, and passes on each finished heat."""
+"""Hands each work item to a free worker, or to another if that one is lost, and passes on each finished heat."""
 
 import threading
 from collections import ChainMap, Counter
 from collections.abc import Callable
+from functools import partial
 
 from harness.errors import StoppedError
-from harness.runner.heats import Heat, Share, shares_of
-from harness.runner.measured import Measured, joined_rounds, joined_shards
-from harness.runner.plan import Cell, Plan
-from harness.runner.rounds import OUT_OF_MEMORY, Bench, Turn
-from harness.workers.executor import OverTimeError, Station, WorkerLostError
+from harness.measure.measured import Measured, joined_rounds, joined_shards
+from harness.runner.heats import Heat, WorkItem, work_items
+from harness.runner.plan import Plan
+from harness.runner.rounds import OUT_OF_MEMORY, Rounds
+from harness.suite.cell import Cell
+from harness.workers.executor import OverTimeError, WorkerHandle, WorkerLostError
+from harness.workers.worker import Worker
 
 MOST_DEATHS = 3  # of workers under one cell, before the cell is taken to be the cause
 
@@ -21,7 +24,7 @@ class Schedule:
         self,
         plan: Plan,
         heats: list[Heat],
-        stations: list[Station],
+        handles: list[WorkerHandle[Worker]],
         finished: Finished,
         announce: Callable[[str], None] = lambda _: None,
         energy: bool = True,
@@ -29,25 +32,25 @@ class Schedule:
         failures: dict[int, str] | None = None,
     ) -> None:
         """`failures`, by cell, are those known beforehand. New ones are added."""
-        self.plan, self.stations, self.finished, self.announce = plan, stations, finished, announce
+        self.plan, self.handles, self.finished, self.announce = plan, handles, finished, announce
         self.energy, self.profile = energy, profile
-        self._waiting = shares_of(heats, plan.suite.repeats, len(stations))
-        self._parts: dict[int, dict[Share, dict[int, Measured] | None]] = {heat.number: {} for heat in heats}
-        for share in self._waiting:
-            self._parts[share.heat.number][share] = None
+        self._waiting = work_items(heats, plan.suite.repeats, len(handles))
+        self._parts: dict[int, dict[WorkItem, dict[int, Measured] | None]] = {heat.number: {} for heat in heats}
+        for item in self._waiting:
+            self._parts[item.heat.number][item] = None
         self._failures = {} if failures is None else failures
-        self._deaths: Counter[tuple[Share, int]] = Counter()
-        self._tried: dict[Share, set[Station]] = {}  # those that are to leave a share to others
+        self._deaths: Counter[tuple[WorkItem, int]] = Counter()
+        self._tried: dict[WorkItem, set[WorkerHandle]] = {}  # those that are to leave an item to others
         self._changed = threading.Condition()
-        self._alive = set(stations)
+        self._alive = set(handles)
         self._error: BaseException | None = None
 
     def run(self) -> None:
-        if len(self.stations) == 1:
-            self._drive(self.stations[0])  # in this thread, where a signal lands
+        if len(self.handles) == 1:
+            self._drive(self.handles[0])  # in this thread, where a signal lands
         else:
-            for station in self.stations:
-                threading.Thread(target=self._drive, args=[station], daemon=True).start()
+            for handle in self.handles:
+                threading.Thread(target=self._drive, args=[handle], daemon=True).start()
         with self._changed:
             try:
                 self._changed.wait_for(lambda: not self._parts or self._error)
@@ -56,56 +59,56 @@ class Schedule:
         if self._error:
             raise self._error
 
-    def _drive(self, station: Station) -> None:
+    def _drive(self, handle: WorkerHandle[Worker]) -> None:
         try:
-            bench = Bench(station)
-            while share := self._take(station):
-                if not self._measure(share, bench):
-                    if self._error or not station.revive():
-                        self._retire(station)
+            new_rounds = partial(Rounds, self.plan, handle, self.announce, self.energy, self.profile)
+            rounds = new_rounds()
+            while item := self._take(handle):
+                if not self._measure(item, rounds):
+                    if self._error or not handle.revive():
+                        self._retire(handle)
                         return
-                    bench = Bench(station)
+                    rounds = new_rounds()
         except BaseException as error:
             self._stop(error)
 
-    def _take(self, station: Station) -> Share | None:
+    def _take(self, handle: WorkerHandle[Worker]) -> WorkItem | None:
         """With nothing waiting, a worker stands by in case another is lost."""
         with self._changed:
             while self._parts and not self._error:
-                for share in self._waiting:
-                    if station not in (tried := self._tried.get(share, set())) or self._alive <= tried:
-                        self._waiting.remove(share)
-                        return share
+                for item in self._waiting:
+                    if handle not in (tried := self._tried.get(item, set())) or self._alive <= tried:
+                        self._waiting.remove(item)
+                        return item
                 self._changed.wait()
             return None
 
-    def _measure(self, share: Share, bench: Bench) -> bool:
+    def _measure(self, item: WorkItem, rounds: Rounds) -> bool:
         """False if the worker was lost."""
-        self._end_sweeps(share.cells)
+        self._end_sweeps(item.cells)
         failed: dict[int, str] = {}
-        turn = Turn(self.plan, bench, share, ChainMap(failed, self._failures), self.announce, self.energy, self.profile)
         try:
-            part = turn.warm_up()
-            if failed and self._ask_another(share, bench.station):
+            part = rounds.warm_up(item, ChainMap(failed, self._failures))
+            if failed and self._ask_another(item, rounds.handle):
                 return True
-            turn.time(part)
+            rounds.time(item, part)
         except WorkerLostError as error:
             self._failures.update(failed)
-            self._put_back(share, turn.working_on, str(error))
+            self._put_back(item, rounds.working_on, str(error))
             return False
         self._failures.update(failed)
         with self._changed:
-            parts = self._parts[share.heat.number]
-            parts[share] = part
+            parts = self._parts[item.heat.number]
+            parts[item] = part
             whole = [each for each in parts.values() if each is not None]
             if len(whole) < len(parts):
                 return True
-        measured = {cell.number: self._joined(cell, [each[cell.number] for each in whole]) for cell in share.heat.cells}
-        survived = self._score(share.heat, measured, bench)
+        measured = {cell.number: self._joined(cell, [each[cell.number] for each in whole]) for cell in item.heat.cells}
+        survived = self._score(item.heat, measured, rounds.handle)
         with self._changed:
             if not self._error:  # or a cell might be blamed for the end of the run
-                self.finished(share.heat, measured)
-                del self._parts[share.heat.number]
+                self.finished(item.heat, measured)
+                del self._parts[item.heat.number]
                 self._changed.notify_all()
         return survived
 
@@ -114,46 +117,46 @@ class Schedule:
             return Measured([each for part in parts for each in part.workers], failure=failure)
         return joined_rounds(parts) if self.plan.suite.repeats > 1 else joined_shards(parts, self.plan.suite.seeds)
 
-    def _score(self, heat: Heat, measured: dict[int, Measured], bench: Bench) -> bool:
+    def _score(self, heat: Heat, measured: dict[int, Measured], handle: WorkerHandle[Worker]) -> bool:
         """What this worker can't score, for want of a judge's files perhaps, is left to the driver."""
         for cell in heat.cells:
             own = measured[cell.number]
-            if self.plan.entrants[cell.model].trained and not own.failure:
+            if self.plan.models[cell.model].trained and own.outputs and not own.failure:
                 arguments = self.plan.workloads[cell.model], cell, own.outputs
                 try:
-                    own.scores = bench.station.call("score", *arguments, limit=self.plan.suite.time_limit)
+                    own.scores = handle.call(Worker.score, *arguments, limit=self.plan.suite.time_limit)
                 except (WorkerLostError, OverTimeError):
                     return False
                 except Exception:
                     continue
         return True
 
-    def _ask_another(self, share: Share, station: Station) -> bool:
+    def _ask_another(self, item: WorkItem, handle: WorkerHandle[Worker]) -> bool:
         """A node that lacks a file, or whose GPU another job has filled, would fail cell after cell, and quickly.
 
         So a failure in warm-up stands only after a second try, on another node if there is one.
         """
         with self._changed:
-            if share in self._tried or len(self._alive) < 2:
+            if item in self._tried or len(self._alive) < 2:
                 return False
-            same_node = {each for each in self._alive if each.hardware["node"] == station.hardware["node"]}
-            self._tried[share] = same_node if same_node < self._alive else {station}
-            self._put_back(share, [], "")
+            same_node = {each for each in self._alive if each.hardware["node"] == handle.hardware["node"]}
+            self._tried[item] = same_node if same_node < self._alive else {handle}
+            self._put_back(item, [], "")
             return True
 
-    def _put_back(self, share: Share, suspects: list[Cell], cause: str) -> None:
-        """Deaths are counted by share, since one node can take many shares of a cell with it."""
+    def _put_back(self, item: WorkItem, suspects: list[Cell], cause: str) -> None:
+        """Deaths are counted by item, since one node can take many items of a cell with it."""
         with self._changed:
             for cell in suspects:
-                self._deaths[share, cell.number] += 1
-                if self._deaths[share, cell.number] >= MOST_DEATHS:
+                self._deaths[item, cell.number] += 1
+                if self._deaths[item, cell.number] >= MOST_DEATHS:
                     self._failures[cell.number] = f"its worker died {MOST_DEATHS} times, the last time as {cause}"
-            self._waiting.insert(0, share)
+            self._waiting.insert(0, item)
             self._changed.notify_all()
 
-    def _retire(self, station: Station) -> None:
+    def _retire(self, handle: WorkerHandle[Worker]) -> None:
         with self._changed:
-            self._alive.remove(station)
+            self._alive.remove(handle)
             if not self._alive and self._parts:
                 self._stop(StoppedError("every worker was lost, and none could be replaced"))
             self._changed.notify_all()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.commands.sample import Tracer
+from harness.measure.tracer import Tracer
 from harness.runner.plan import Plan
 from harness.store.columns import Row, rank
 
@@ -18,14 +18,14 @@ def trajectories(plan: Plan, results: list[Row]) -> list[dict[str, Any]]:
     metric, best = plan.task.metric, dict[str, int]()
     scored = [row for row in results if row["status"] == "ok" and row.get(metric) is not None]
     for row in sorted(scored, key=lambda row: rank(row, metric)):
-        if plan.trials[row["cell"]].settings.candidates == 1:
+        if plan.specs[row["cell"]].settings.candidates == 1:
             best.setdefault(row["model"], row["cell"])
     found = []
     for number in sorted(best.values())[:_MOST_MODELS]:
-        trial, first = plan.trials[number], replace(plan.cells[number], batch_size=1, inputs=range(1))
-        request = plan.workloads[trial.model].request(first, plan.entrants[trial.model])
+        spec, first = plan.specs[number], replace(plan.cells[number], batch_size=1, inputs=range(1))
+        request = plan.workloads[spec.model].request(first, plan.models[spec.model])
         with suppress(Exception):  # an illustration is not worth losing a run's measurements for
-            tracer = Tracer(plan.entrants[trial.model].checkpoint, trial.settings, request.seed)
+            tracer = Tracer(plan.models[spec.model].checkpoint, spec.settings, request.seed)
             steps, _ = tracer.run(replace(request, seeds=1), True)
             shown = np.unique(np.linspace(1, len(steps), min(len(steps), _MOST_STEPS)).round().astype(int)).tolist()
             found += [{"cell": number, "steps": {str(step): steps[step - 1] for step in shown}}] * bool(steps)

@@ -111,7 +111,7 @@ class Suite(Schema):
     precision: Precision = "auto"
     accelerator: str | None = None
     workers: PositiveInt | None = None
-    heat_size: int = Field(50, ge=1, le=1000)  # the most cells that take turns on one device
+    heat_size: int = Field(50, ge=1, le=1000)  # the most cells that are timed in alternation on one device
     time_limit: float = Field(3600, gt=0, le=10**6)  # seconds for one step of a cell, such as its warm-up or a repeat
     ceiling: bool = False  # measure the device's matrix-product rate in every round
     on_cpu: dict[str, Any] = Field(default_factory=dict)  # dotted keys, with their values where there is no GPU

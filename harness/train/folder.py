@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from harness.errors import InputError
 from harness.suite.schema import Recipe
@@ -40,6 +44,19 @@ class ModelFolder:
     def progress_mark(self) -> str:
         """What saved progress says of the training that it belongs to."""
         return f"{self.fingerprint} {json.dumps(self.objective)}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self.path / ".lock", timeout=0))
+            except Timeout:
+                raise InputError(f"{self.path}: another process is training this model") from None
+            except OSError as error:
+                raise InputError(f"{self.path}: {error.strerror}; choose another --out") from None
+            yield
+            (self.path / ".lock").unlink()
 
     def is_finished(self) -> bool:
         """Refuses a folder that holds any other model, finished or not."""

@@ -26,7 +26,7 @@ from harness.task import Task, TrainingSet
 from harness.train import parallel
 from harness.train.batches import Batches, token_shares
 from harness.train.optimizers import Optimizers
-from harness.train.progress import Progress, StageRecord
+from harness.train.progress import SavedProgress, StageRecord
 
 LOG_EVERY_STEPS = 20
 SAVE_EVERY_SECONDS = 30.0
@@ -83,7 +83,7 @@ class Trainer:
         """From `saved` progress on, if there is any. New progress is marked with the `fingerprint`."""
         optimizer_state = {}
         if saved:
-            progress = Progress.from_bytes(saved)
+            progress = SavedProgress.from_bytes(saved)
             self.model.load_state_dict(progress.model)
             self.records, optimizer_state = progress.records, progress.optimizer
         self.model.picker.unigram.copy_(token_shares(self.data, self.model.layout.vocab_size))
@@ -150,7 +150,9 @@ class Trainer:
                         record.figures |= stage.summary(self.held_out.to(self.device))
                 now, saved = time.perf_counter(), None
                 if (now > save_at or last) and not parallel.own_rows().start:
-                    saved = Progress(self.model.state_dict(), optimizers.state(), self.records).to_bytes(fingerprint)
+                    saved = SavedProgress(self.model.state_dict(), optimizers.state(), self.records).to_bytes(
+                        fingerprint
+                    )
                 figures = record.figures | {"rate": optimizers.rate(step)}
                 yield Report(stage.name, record.steps, optimizers.steps, figures, saved)
                 if saved:

@@ -21,7 +21,7 @@ class StageRecord:
 
 
 @dataclass(frozen=True)
-class Progress:
+class SavedProgress:
     model: dict[str, Tensor]
     optimizer: dict[str, Tensor]
     records: dict[str, StageRecord]

@@ -1,19 +1,21 @@
 """Workers that train one model together, in step."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from harness.workers.executor import Station, side_by_side
+from harness.train.worker import TrainingWorker
+from harness.workers.executor import Arguments, Result, WorkerHandle, side_by_side
 
 
 class Team:
-    def __init__(self, stations: list[Station]) -> None:
-        self.stations, self.first = stations, stations[0]
-        if (size := len(stations)) > 1:
+    def __init__(self, handles: list[WorkerHandle[TrainingWorker]]) -> None:
+        self.handles, self.first = handles, handles[0]
+        if (size := len(handles)) > 1:
             ip = self.first.hardware["ip"]
-            port = self.first.call("listen", ip)
-            side_by_side([partial(each.call, "join", rank, size, ip, port) for rank, each in enumerate(stations)])
+            port = self.first.call(TrainingWorker.listen, ip)
+            ranks = enumerate(handles)
+            side_by_side([partial(each.call, TrainingWorker.join, rank, size, ip, port) for rank, each in ranks])
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: Callable[[TrainingWorker, *Arguments], Result], *arguments: *Arguments) -> Result:
         """On every worker at once. The result is the first's."""
-        return side_by_side([partial(each.call, method, *arguments) for each in self.stations])
+        return side_by_side([partial(each.call, method, *arguments) for each in self.handles])

@@ -16,8 +16,7 @@ from harness.system.device import device_name
 from harness.task import Task, TrainingSet
 from harness.train.loop import Report, StageRecord, Trainer
 from harness.weights.checkpoint import Checkpoint
-from harness.workers.executor import Shared
-from harness.workers.worker import Setup
+from harness.workers.executor import Setup, Shared
 
 _PATIENCE = timedelta(hours=1)  # for a partner, which may be compiling or sending its progress
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from harness.data.files import read_text
 from harness.data.text import Codec, Layout
 from harness.errors import InputError
-from harness.method import Method
+from harness.method import Method, Stage
 from harness.nn.marks import drop_training_parts
 from harness.schema import Schema
 from harness.suite import registry
@@ -68,6 +68,11 @@ class Checkpoint:
         """Building the model also shows that the config is valid and that the weights fit it."""
         with torch.device("meta" if self.tensors is None else "cpu"):
             return sum(each.numel() for each in drop_training_parts(self.build()).parameters())
+
+    def stages(self) -> list[Stage]:
+        """Of a model that holds no weights. Building it also shows that its config is valid."""
+        with torch.device("meta"):
+            return self.build().stages()
 
     def codec(self) -> Codec:
         return Codec(self.load_tokenizer(), self.layout)

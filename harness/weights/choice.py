@@ -54,3 +54,8 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
     restated = any(inherited.binds("task", key) for key in trained.task.terms().data)
     other_data = restated and not now and records[0].get("data_hash") != records[1].get("data_hash")
     return trained if other_data or inherited.binds("models", trained.model, "method") else inherited
+
+
+def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
+    method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
+    return Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)

@@ -13,8 +13,8 @@ from harness.data.text import Layout
 from harness.method import Stage
 from harness.nn.prompt import Prompt, make_prompt
 from harness.suite import registry
+from harness.suite.sources import method_digest
 from harness.weights.checkpoint import Checkpoint
-from harness.workers.shipping import method_digest
 
 _TOLERANCES = {"rtol": 1e-4, "atol": 1e-5}  # processors round differently
 _STEPS = 100  # what a stage is told that it will take

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -44,5 +45,5 @@ class Actor:
         self.worker = worker_type(setup)
         return self.worker.describe()
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.worker, method)(*arguments)
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        return method(self.worker, *arguments)

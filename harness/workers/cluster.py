@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.errors import InputError
 from harness.suite.schema import Suite
-from harness.workers.worker import Setup
+from harness.workers.executor import Setup
 
 ACCELERATOR = "accelerator_type:"
 _MOST_THREADS_BESIDE_A_GPU = 8

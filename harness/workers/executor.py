@@ -1,17 +1,48 @@
-"""A device with a worker on it, as the driver sees it, and the places where such workers can be had."""
+"""What the driver sees of workers: an executor starts them, and a handle calls one, wherever it runs."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
+
+import torch
 
 from harness.suite.file import has_gpu_here
 from harness.suite.schema import Suite
+from harness.system.device import default_device, keep_freed_memory
+from harness.workers.shipping import Code
 
-if TYPE_CHECKING:
-    from harness.workers.shipping import Code
-    from harness.workers.worker import Setup
+WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
+
+
+class Described(Protocol):
+    def describe(self) -> dict[str, Any]: ...
+
+
+W = TypeVar("W", bound=Described)  # a kind of worker: one that measures, or one that trains
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: str
+    engine: str
+    precision: str
+    seed: int
+    threads: int
+    cores: list[int] | None = None  # to pin the process to
+
+    def apply(self) -> torch.device:
+        """Sets up this process, and returns its device: the CPU if it was given a GPU that torch does not see."""
+        if self.cores:
+            os.sched_setaffinity(0, self.cores)
+        torch.set_num_threads(self.threads)
+        keep_freed_memory()
+        return default_device() if self.device == "cuda" else torch.device("cpu")
 
 
 class WorkerLostError(Exception):
@@ -26,20 +57,22 @@ class Shared:
     """A large argument that many calls take. It reaches each node once."""
 
 
-class Station(ABC):
+class WorkerHandle(ABC, Generic[W]):
     hardware: dict[str, Any]  # as the worker describes itself
 
     @abstractmethod
-    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
-        """Run a method of the worker, for `limit` seconds at most, and return its result or raise its error."""
+    def call(
+        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
+    ) -> Result:
+        """Runs a method, such as `Worker.time`, for `limit` seconds at most. Its error is raised here."""
 
     @abstractmethod
     def revive(self) -> bool:
-        """Put a new worker in the place of a lost one, if the same kind of device can still be had."""
+        """Replace a lost worker, if the same kind of device can still be had."""
 
 
-class Place(ABC):
-    executor: str  # its name in `run.json`
+class Executor(ABC):
+    name: str  # in `run.json`
 
     def has_gpu(self) -> bool:
         return has_gpu_here()
@@ -49,16 +82,16 @@ class Place(ABC):
         """The most workers that it could give the suite now."""
 
     @abstractmethod
-    def setups(self, suite: Suite) -> list["Setup"]:
+    def setups(self, suite: Suite) -> list[Setup]:
         """One for each worker that the suite gets. A request that can't be met is refused, with what there is."""
 
     @abstractmethod
-    def stations(
-        self, worker_type: Callable[["Setup"], Any], setups: list["Setup"], suite: Suite, code: "Code"
-    ) -> AbstractContextManager[list[Station]]: ...
+    def start(
+        self, worker_type: Callable[[Setup], W], setups: list[Setup], suite: Suite, code: Code
+    ) -> AbstractContextManager[list[WorkerHandle[W]]]: ...
 
 
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> Any:
+def side_by_side(jobs: Sequence[Callable[[], Result]]) -> Result:
     """The first job's result. An error is raised at once, since the others may be waiting for its job."""
     if len(jobs) == 1:
         return jobs[0]()  # in this thread, where a signal lands

@@ -7,27 +7,28 @@ from contextlib import contextmanager
 from typing import Any
 
 from harness.suite.schema import Suite
-from harness.workers.executor import OverTimeError, Place, Station
+from harness.workers.executor import Arguments, Executor, OverTimeError, Result, Setup, W, WorkerHandle
 from harness.workers.placement import worker_setups
 from harness.workers.shipping import Code
-from harness.workers.worker import Setup
 
 
-class OwnStation(Station):
-    def __init__(self, worker: Any) -> None:
+class InProcessHandle(WorkerHandle[W]):
+    def __init__(self, worker: W) -> None:
         self.worker, self.hardware = worker, worker.describe()
 
-    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
+    def call(
+        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
+    ) -> Result:
         with _alarm(limit):
-            return getattr(self.worker, method)(*arguments)
+            return method(self.worker, *arguments)
 
     def revive(self) -> bool:
         """A process can't replace itself."""
         return False
 
 
-class InProcess(Place):
-    executor = "local"
+class InProcess(Executor):
+    name = "local"
 
     def capacity(self, suite: Suite) -> int:
         return 1
@@ -36,10 +37,10 @@ class InProcess(Place):
         return worker_setups(suite, local=True)
 
     @contextmanager
-    def stations(
-        self, worker_type: Callable[[Setup], Any], setups: list[Setup], suite: Suite, code: Code
-    ) -> Iterator[list[Station]]:
-        yield [OwnStation(worker_type(setups[0]))]
+    def start(
+        self, worker_type: Callable[[Setup], W], setups: list[Setup], suite: Suite, code: Code
+    ) -> Iterator[list[WorkerHandle[W]]]:
+        yield [InProcessHandle(worker_type(setups[0]))]
 
 
 @contextmanager

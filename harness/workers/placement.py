@@ -11,7 +11,7 @@ from harness.errors import InputError
 from harness.store.columns import is_kind
 from harness.suite.schema import Suite
 from harness.system.device import choose_engine, default_device
-from harness.workers.worker import Setup
+from harness.workers.executor import Setup
 
 
 def worker_setups(suite: Suite, local: bool) -> list[Setup]:
@@ -31,9 +31,9 @@ def worker_setups(suite: Suite, local: bool) -> list[Setup]:
     if count > most:
         raise InputError(f"suite {suite.name} asks for {count} workers, but this machine has {most} {unit} to give")
     pinned = not local and hasattr(os, "sched_getaffinity")
-    shares = [each.tolist() for each in np.array_split(cores(), count)] if pinned else [None] * count
+    groups = [each.tolist() for each in np.array_split(cores(), count)] if pinned else [None] * count
     each_threads = max(threads // count, 1)
-    return [Setup(device.type, suite.engine, suite.precision, suite.seed, each_threads, own) for own in shares]
+    return [Setup(device.type, suite.engine, suite.precision, suite.seed, each_threads, own) for own in groups]
 
 
 def capacity() -> int:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -22,9 +22,20 @@ from harness.errors import InputError, StoppedError
 from harness.suite.schema import Suite
 from harness.workers import actor, placement
 from harness.workers.cluster import Cluster
-from harness.workers.executor import OverTimeError, Place, Shared, Station, WorkerLostError, side_by_side
+from harness.workers.executor import (
+    WORKER_TERMS,
+    Arguments,
+    Executor,
+    OverTimeError,
+    Result,
+    Setup,
+    Shared,
+    W,
+    WorkerHandle,
+    WorkerLostError,
+    side_by_side,
+)
 from harness.workers.shipping import Code
-from harness.workers.worker import WORKER_TERMS, Setup
 
 # Ray reads these as it is imported.
 os.environ.update(
@@ -52,17 +63,19 @@ def _import_ray(loopback: bool) -> Any:
     return ray
 
 
-class _Crew:
+class _ActorPool(Generic[W]):
     """The actors of one job, and what they are all given."""
 
-    def __init__(self, ray: Any, worker_type: Any, suite: Suite, code: Code, private: tuple[str, str] | None) -> None:
+    def __init__(
+        self, ray: Any, worker_type: Callable[[Setup], W], suite: Suite, code: Code, private: tuple[str, str] | None
+    ) -> None:
         """`private` has the driver's working folder and home, if the actors run on its machine."""
         self.ray, self.worker_type, self.targets, self.private = ray, worker_type, code.targets, private
         self.accelerator = suite.accelerator and suite.accelerator.upper()
         self.files = None if private else ray.put(code.files)
         self.lock, self.closed = threading.RLock(), False
         self._shared: dict[int, tuple[Shared, Any]] = {}
-        self._pinned: dict[Station, tuple[str, list[int]]] = {}
+        self._pinned: dict[WorkerHandle, tuple[str, list[int]]] = {}
 
     def shared(self, argument: Any) -> Any:
         """Weights and inputs go into the object store once, and from there to each node once."""
@@ -73,47 +86,49 @@ class _Crew:
                 self._shared[id(argument)] = argument, self.ray.put(argument)
             return self._shared[id(argument)][1]
 
-    def free_cores(self, station: Station, host: str, allowed: list[int], count: int) -> list[int] | None:
+    def free_cores(self, handle: WorkerHandle, host: str, allowed: list[int], count: int) -> list[int] | None:
         """Ray counts CPUs without binding anyone to them. Nodes may share a machine, so it is the machine's cores."""
         with self.lock:
             taken = {core for own_host, cores in self._pinned.values() if own_host == host for core in cores}
             cores = [core for core in allowed if core not in taken][:count]
             if len(cores) < count:
                 return None
-            self._pinned[station] = host, cores
+            self._pinned[handle] = host, cores
             return cores
 
-    def unpin(self, station: Station) -> None:
+    def unpin(self, handle: WorkerHandle) -> None:
         with self.lock:
-            self._pinned.pop(station, None)
+            self._pinned.pop(handle, None)
 
 
-class _ActorStation(Station):
-    def __init__(self, crew: _Crew, setup: Setup) -> None:
-        self.crew, self.setup = crew, setup
-        self.handle: Any = None
+class _ActorHandle(WorkerHandle[W]):
+    def __init__(self, pool: _ActorPool[W], setup: Setup) -> None:
+        self.pool, self.setup = pool, setup
+        self.actor: Any = None
 
     def start(self) -> None:
-        crew, setup, ray = self.crew, self.setup, self.crew.ray
-        with crew.lock:
+        pool, setup, ray = self.pool, self.setup, self.pool.ray
+        with pool.lock:
             self._refuse_if_closed()
             options = {"num_cpus": setup.threads, "num_gpus": int(setup.device == "cuda")}
-            self.handle = ray.remote(actor.Actor).options(accelerator_type=crew.accelerator, **options).remote()
+            self.actor = ray.remote(actor.Actor).options(accelerator_type=pool.accelerator, **options).remote()
         node = self._get("locate", limit=_PLACING_SECONDS)
-        if crew.private:
-            self._get("mirror", [os.path.abspath(each) for each in sys.path], *crew.private)  # noqa: PTH100
+        if pool.private:
+            self._get("mirror", [os.path.abspath(each) for each in sys.path], *pool.private)  # noqa: PTH100
         else:
-            self._get("install", crew.files)
-        self._get("adopt", crew.targets)
-        if not crew.private and setup.device == "cpu":
+            self._get("install", pool.files)
+        self._get("adopt", pool.targets)
+        if not pool.private and setup.device == "cpu":
             host, allowed = self._get("host")
-            setup = replace(setup, cores=crew.free_cores(self, host, allowed, setup.threads))
-        self.hardware = self._get("start", crew.worker_type, setup) | {"gpu_ids": node["gpus"], "ip": node["ip"]}
-        if not crew.private:  # several nodes may have one host name
+            setup = replace(setup, cores=pool.free_cores(self, host, allowed, setup.threads))
+        self.hardware = self._get("start", pool.worker_type, setup) | {"gpu_ids": node["gpus"], "ip": node["ip"]}
+        if not pool.private:  # several nodes may have one host name
             self.hardware["node"] += f"/{node['id'][:8]}"
 
-    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
-        return self._get("call", method, *map(self.crew.shared, arguments), limit=limit)
+    def call(
+        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
+    ) -> Result:
+        return self._get("call", method, *map(self.pool.shared, arguments), limit=limit)
 
     def revive(self) -> bool:
         before = self.hardware
@@ -131,18 +146,18 @@ class _ActorStation(Station):
         return False
 
     def kill(self) -> None:
-        with self.crew.lock:
-            self.crew.unpin(self)
-            if self.handle is not None and not self.crew.closed:
-                self.crew.ray.kill(self.handle)
+        with self.pool.lock:
+            self.pool.unpin(self)
+            if self.actor is not None and not self.pool.closed:
+                self.pool.ray.kill(self.actor)
 
     def _get(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
-        errors = self.crew.ray.exceptions
-        with self.crew.lock:
+        errors = self.pool.ray.exceptions
+        with self.pool.lock:
             self._refuse_if_closed()
-            result = getattr(self.handle, method).remote(*arguments)
+            result = getattr(self.actor, method).remote(*arguments)
         try:
-            return self.crew.ray.get(result, timeout=limit)
+            return self.pool.ray.get(result, timeout=limit)
         except errors.RayTaskError as error:
             raise error.cause from None
         except errors.GetTimeoutError:
@@ -154,27 +169,27 @@ class _ActorStation(Station):
             raise WorkerLostError("its process or its node ended") from None
 
     def _refuse_if_closed(self) -> None:
-        if self.crew.closed:
+        if self.pool.closed:
             raise WorkerLostError("the job ended")
 
 
 @contextmanager
-def _manned(crew: _Crew, setups: list[Setup]) -> Iterator[list[Station]]:
-    stations = [_ActorStation(crew, setup) for setup in setups]
+def _started(pool: _ActorPool[W], setups: list[Setup]) -> Iterator[list[WorkerHandle[W]]]:
+    handles = [_ActorHandle(pool, setup) for setup in setups]
     try:
         try:
-            side_by_side([station.start for station in stations])
+            side_by_side([handle.start for handle in handles])
         except OverTimeError:
-            found = _cluster(crew.ray)
+            found = _cluster(pool.ray)
             raise InputError(f"Ray placed no worker in {_PLACING_SECONDS} s on {found}; ask for fewer") from None
         except WorkerLostError as error:
             raise StoppedError(f"a worker was lost as it started: {error}") from None
-        yield list(stations)
+        yield list(handles)
     finally:
-        with crew.lock:
-            for station in stations:
-                station.kill()
-            crew.closed = True
+        with pool.lock:
+            for handle in handles:
+                handle.kill()
+            pool.closed = True
 
 
 def _cluster(ray: Any) -> Cluster:
@@ -201,10 +216,10 @@ def _connected(ray: Any, **options: Any) -> Iterator[None]:
                 process.kill()
 
 
-class PrivateRay(Place):
+class PrivateRay(Executor):
     """A Ray of our own on this machine. It listens on loopback only and contacts nothing."""
 
-    executor = "ray"
+    name = "ray"
 
     def capacity(self, suite: Suite) -> int:
         return placement.capacity()
@@ -213,9 +228,9 @@ class PrivateRay(Place):
         return placement.worker_setups(suite, local=False)
 
     @contextmanager
-    def stations(
-        self, worker_type: Callable[[Setup], Any], setups: list[Setup], suite: Suite, code: Code
-    ) -> Iterator[list[Station]]:
+    def start(
+        self, worker_type: Callable[[Setup], W], setups: list[Setup], suite: Suite, code: Code
+    ) -> Iterator[list[WorkerHandle[W]]]:
         ray, here = _import_ray(loopback=True), (str(Path.cwd()), str(Path.home()))
         options = {"num_cpus": sum(setup.threads for setup in setups), "object_store_memory": _OBJECT_STORE_BYTES}
         with (
@@ -227,8 +242,8 @@ class PrivateRay(Place):
                 found = Cluster(resources := [ray.cluster_resources()], resources)
                 if not found.has_gpu or found.capacity(suite.accelerator) < len(setups):
                     raise InputError(f"Ray sees only {found} here; try --local")
-            with _manned(_Crew(ray, worker_type, suite, code, here), setups) as stations:
-                yield stations
+            with _started(_ActorPool(ray, worker_type, suite, code, here), setups) as handles:
+                yield handles
 
 
 @contextmanager
@@ -261,8 +276,8 @@ def private_home() -> Iterator[None]:
             yield
 
 
-class JoinedCluster(Place):
-    executor = "cluster"
+class JoinedCluster(Executor):
+    name = "cluster"
 
     def __init__(self, ray: Any) -> None:
         self._ray = ray
@@ -276,14 +291,14 @@ class JoinedCluster(Place):
     def setups(self, suite: Suite) -> list[Setup]:
         return _cluster(self._ray).setups(suite)
 
-    def stations(
-        self, worker_type: Callable[[Setup], Any], setups: list[Setup], suite: Suite, code: Code
-    ) -> AbstractContextManager[list[Station]]:
-        return _manned(_Crew(self._ray, worker_type, suite, code, None), setups)
+    def start(
+        self, worker_type: Callable[[Setup], W], setups: list[Setup], suite: Suite, code: Code
+    ) -> AbstractContextManager[list[WorkerHandle[W]]]:
+        return _started(_ActorPool(self._ray, worker_type, suite, code, None), setups)
 
 
 @contextmanager
-def joined(address: str) -> Iterator[Place]:
+def joined(address: str) -> Iterator[Executor]:
     """`address` is the head's `host:port`, or `auto` for the cluster that this machine is part of."""
     host = None if address == "auto" else _reachable_host(address)
     ray = _import_ray(loopback=host in ("127.0.0.1", "localhost"))

@@ -1,13 +1,13 @@
-"""The place that a command's options choose."""
+"""The executor that a command's options choose."""
 
 from contextlib import AbstractContextManager, nullcontext
 
 from harness.errors import InputError, require
-from harness.workers.executor import Place
+from harness.workers.executor import Executor
 from harness.workers.in_process import InProcess
 
 
-def open_place(local: bool, address: str | None) -> AbstractContextManager[Place]:
+def open_executor(local: bool, address: str | None) -> AbstractContextManager[Executor]:
     if local and address:
         raise InputError("--local runs in this process and --address on a cluster; give one of them")
     if local:

@@ -2,12 +2,11 @@
 
 import gc
 import operator
-import os
 import socket
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -15,80 +14,38 @@ import torch
 
 from harness.engine import compiler
 from harness.engine.engine import Engine, without_graphs
-from harness.measure.audit import Cost, audit
-from harness.measure.calibration import Reference
+from harness.measure.audit import audit
+from harness.measure.calibration import Calibration
 from harness.measure.ceiling import flops_per_second
+from harness.measure.measured import Preparation, Timing
 from harness.measure.nvml import Energy, Watch, open_meter
 from harness.measure.pipeline import Outputs, Pipeline, Request
 from harness.measure.profile import Profile, profile
 from harness.method import Method
-from harness.metrics.intervals import pooled
 from harness.metrics.score import Score
-from harness.runner.plan import Cell, Entrant, Workload
+from harness.suite.cell import Cell
 from harness.system.device import (
     choose_engine,
     choose_precision,
-    default_device,
     device_name,
-    keep_freed_memory,
     synchronize,
 )
+from harness.workers.executor import Result, Setup
+from harness.workers.workload import LoadedModel, Workload
 
-WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
 LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
 
 
-@dataclass(frozen=True)
-class Setup:
-    device: str
-    engine: str
-    precision: str
-    seed: int
-    threads: int
-    cores: list[int] | None = None  # to pin the process to
-
-    def apply(self) -> torch.device:
-        """Sets up this process, and returns its device: the CPU if it was given a GPU that torch does not see."""
-        if self.cores:
-            os.sched_setaffinity(0, self.cores)
-        torch.set_num_threads(self.threads)
-        keep_freed_memory()
-        return default_device() if self.device == "cuda" else torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class Preparation:
-    cost: Cost  # of all samples
-    compile_seconds: float | None
-    peak_memory_bytes: int | None
-    problems: list[str]
-    tallies: dict[str, tuple[int, int]]  # hits and tries, by the name of a rate
-    kernels: dict[str, str]  # how each operation that has a kernel ran
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    problems: list[str]  # broken measurement rules
-    outputs: Outputs
-
-
-def score(workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
-    examples = workload.examples_of(cell)
-    seeds = [slice(start, start + len(examples)) for start in range(0, len(outputs.texts), len(examples))]
-    by_seed = [workload.task.score(examples, outputs.texts[rows], outputs.ids[rows]) for rows in seeds]
-    return {name: pooled([scores[name] for scores in by_seed]) for name in by_seed[0]}
-
-
 class Worker:
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self.device = setup, setup.apply()
+    def __init__(self, setup: Setup, keeps_models: bool = False) -> None:
+        """With `keeps_models` nothing is ever released, so every cell stays ready to be timed again."""
+        self.setup, self.device, self._keeps_models = setup, setup.apply(), keeps_models
         self.engine_name = choose_engine(setup.engine, self.device)
         self.precision = choose_precision(setup.precision, self.device)
         self.uuid = str(torch.cuda.get_device_properties(self.device).uuid) if self.device.type == "cuda" else None
         self.meter = open_meter(self.uuid) if self.uuid else None
-        self.reference = Reference(self.device, getattr(torch, self.precision)).seconds
-        self._models: dict[str, tuple[Method, Engine, Entrant, Workload]] = {}
+        self._calibration = Calibration(self.device, getattr(torch, self.precision))
+        self._models: dict[str, tuple[Method, Engine, LoadedModel, Workload]] = {}
         self._jobs: dict[int, tuple[Pipeline, Engine, Request]] = {}
 
     def describe(self) -> dict[str, Any]:
@@ -103,16 +60,16 @@ class Worker:
             "nvml": self.meter.describe() if self.meter else None,
         }
 
-    def load(self, name: str, entrant: Entrant, workload: Workload) -> bool:
-        model = entrant.checkpoint.build(self.setup.seed)
-        self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), entrant, workload
+    def load(self, name: str, loaded: LoadedModel, workload: Workload) -> bool:
+        model = loaded.checkpoint.build(self.setup.seed)
+        self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), loaded, workload
         return True
 
     def prepare(self, cell: Cell) -> Preparation:
         """Count, check and warm up, on the very batches that will be timed."""
-        model, engine, entrant, workload = self._models[cell.model]
-        pipeline = Pipeline(model, entrant.codec, model.settings_type.parse(cell.settings, cell.label), self.device)
-        request, before = workload.request(cell, entrant), engine.build_seconds
+        model, engine, loaded, workload = self._models[cell.model]
+        pipeline = Pipeline(model, loaded.codec, model.settings_type.parse(cell.settings, cell.label), self.device)
+        request, before = workload.request(cell, loaded), engine.build_seconds
         self._jobs[cell.number] = pipeline, engine, request
         checked: list[Outputs] = []
         tallies: dict[str, tuple[int, int]] = {}
@@ -160,12 +117,15 @@ class Worker:
         first = replace(request, inputs=request.inputs[: request.batch_size], seeds=1)
         return profile(engine, lambda: self._run_on(pipeline, first), self.device)
 
-    def execute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def execute(self, function: Callable[[], Result]) -> Result:
         """For GPU work between timings: in another process it would count as sharing the GPU."""
-        return function(*arguments)
+        return function()
 
     def score(self, workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
-        return score(workload, cell, outputs)
+        return workload.score(cell, outputs)
+
+    def calibrate(self) -> float:
+        return self._calibration.seconds()
 
     def check(self) -> None:
         """Raises if an earlier error has left the device unusable."""
@@ -179,7 +139,7 @@ class Worker:
 
     def release(self) -> None:
         """Drop the models, with their graphs."""
-        if not self._models:
+        if self._keeps_models or not self._models:
             return
         self._models.clear()
         self._jobs.clear()

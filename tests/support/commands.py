@@ -50,9 +50,9 @@ def measure(suite, out, local=True, profile=False, overrides=(), models=None, re
 
     from harness.runner.job import run_plan
     from harness.runner.plan import make_plan
-    from harness.workers.selection import open_place
+    from harness.workers.selection import open_executor
 
-    with open_place(local, None) as place:
+    with open_executor(local, None) as executor:
         plan = make_plan(load_suite(str(suite), overrides, models))
-        run_plan(plan, out, place, Console(file=StringIO()), profile, resume)
+        run_plan(plan, out, executor, Console(file=StringIO()), profile, resume)
     return read_run(out)

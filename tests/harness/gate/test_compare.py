@@ -26,7 +26,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sudoku, "generated", PUZZLES)
     monkeypatch.setattr("harness.workers.worker.time", samplers.Clock)
-    monkeypatch.setattr("harness.measure.calibration.Reference.seconds", lambda _: 1.0)
+    monkeypatch.setattr("harness.measure.calibration.Calibration.seconds", lambda _: 1.0)
 
     def make(name, keys=(), **config):
         codec, config = sudoku_codec(6), {"per_call": 1.0, "calls": 4, "most": 0.9} | config
@@ -61,7 +61,7 @@ def test_time_needs_the_size_that_the_base_suite_sets(run):
 
 def test_a_slower_machine_is_inconclusive(run, monkeypatch):
     base = run("base")
-    monkeypatch.setattr("harness.measure.calibration.Reference.seconds", lambda _: 1.3)
+    monkeypatch.setattr("harness.measure.calibration.Calibration.seconds", lambda _: 1.3)
     assert findings(base, run("new", per_call=1.3)) == {"seconds": "inconclusive"}
     assert [command("compare", base, "new", *flag).status for flag in ([], ["--strict"], ["--bisect"])] == [0, 1, 125]
 
@@ -134,7 +134,7 @@ def test_other_hardware_exits_2(run, monkeypatch):
 def test_a_gross_slowdown_exits_1_even_from_one_repeat(run, monkeypatch):
     base = run("base", {"repeats": 1})
     assert command("compare", base, run("slow", {"repeats": 1}, per_call=2.0)).status == 1
-    monkeypatch.setattr("harness.measure.calibration.Reference.seconds", lambda _: 2.0)
+    monkeypatch.setattr("harness.measure.calibration.Calibration.seconds", lambda _: 2.0)
     assert findings(base, run("slow-machine", {"repeats": 1}, per_call=2.0)) == {"seconds": "inconclusive"}
 
 

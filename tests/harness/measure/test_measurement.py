@@ -10,7 +10,7 @@ from samplers import WIDTH
 
 from harness.runner.plan import make_plan
 from harness.suite.file import load_suite
-from harness.workers.in_process import OwnStation
+from harness.workers.in_process import InProcessHandle
 from harness.workers.placement import worker_setups
 from harness.workers.worker import Worker
 
@@ -59,13 +59,13 @@ def test_the_real_clock_covers_a_real_delay(tmp_path):
 
 
 def test_repeats_are_interleaved_after_every_cell_is_warm(tmp_path, monkeypatch):
-    order, call = [], OwnStation.call
+    order, call = [], InProcessHandle.call
 
-    def spy(station, method, *arguments, limit=None):
-        order.extend([arguments[0]] if method == "time" else ["warm"] * (method == "prepare"))
-        return call(station, method, *arguments)
+    def spy(handle, method, *arguments, limit=None):
+        order.extend([arguments[0]] if method is Worker.time else ["warm"] * (method is Worker.prepare))
+        return call(handle, method, *arguments)
 
-    monkeypatch.setattr(OwnStation, "call", spy)
+    monkeypatch.setattr(InProcessHandle, "call", spy)
     results(tmp_path, {"a": scripted(calls=[1, 2, 3])}, repeats=3)
     assert order == ["warm"] * 3 + [0, 1, 2, 2, 1, 0, 0, 1, 2]
 
@@ -101,7 +101,7 @@ def test_tuned_counts_as_eager_does_and_fails_a_network_that_disagrees_with_it(t
 def test_a_compilation_on_the_clock_makes_a_timing_invalid(tmp_path):
     plan = make_plan(load_suite(str(write_suite(tmp_path, {"a": scripted()}, engine="tuned"))))
     worker = Worker(worker_setups(plan.suite, local=True)[0])
-    worker.load("a", plan.entrants["a"], plan.workloads["a"])
+    worker.load("a", plan.models["a"], plan.workloads["a"])
     worker.prepare(plan.cells[0])
     assert worker.time(0).problems == []
     if not torch.cuda.is_available():  # a graph, once captured, no longer needs the compiler's cache

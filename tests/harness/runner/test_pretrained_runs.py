@@ -6,10 +6,10 @@ from commands import measure, write_suite
 from judges import as_texts, random_rows, save_judge
 
 from harness.runner.plan import make_plan
-from harness.runner.precision import with_precision
 from harness.store.folder import records
 from harness.suite.file import load_suite
-from harness.workers.worker import Setup
+from harness.workers.executor import Setup
+from harness.workers.precision import with_precision
 
 LENGTH = 14
 
@@ -53,4 +53,4 @@ def test_weights_stored_in_float32_are_scored_in_float32(run):
 def test_only_auto_on_a_cpu_follows_the_stored_weights(tmp_path, stored, on_a_cpu):
     plan = make_plan(load_suite(str(write(tmp_path, "causal_lm", stored))))
     for device, asked, used in [("cpu", "auto", on_a_cpu), ("cpu", "bfloat16", "bfloat16"), ("cuda", "auto", "auto")]:
-        assert with_precision([Setup(device, "eager", asked, 0, 1)], plan)[0].precision == used
+        assert with_precision([Setup(device, "eager", asked, 0, 1)], plan.models)[0].precision == used

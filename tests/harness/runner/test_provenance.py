@@ -48,7 +48,7 @@ def test_a_worker_loads_the_code_that_was_hashed(monkeypatch):
     held_sources.HELD.clear()
     registry.resolve.cache_clear()
     registry.adopt(plan.code.targets)
-    assert plan.entrants["mine"].checkpoint.method_type.edition == importlib.import_module("own_helper").edition == 1
+    assert plan.models["mine"].checkpoint.method_type.edition == importlib.import_module("own_helper").edition == 1
     assert describe_run(plan)["code_hash"] == hashed
 
 

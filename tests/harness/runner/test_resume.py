@@ -11,7 +11,8 @@ from harness.errors import InputError, StoppedError
 from harness.store.journal import Journal, read_so_far
 from harness.suite.file import built_in_suites
 from harness.workers.executor import WorkerLostError
-from harness.workers.in_process import OwnStation
+from harness.workers.in_process import InProcessHandle
+from harness.workers.worker import Worker
 from reports.analysis.remarks import speed_differences
 from reports.analysis.speed_ups import time_ratio
 from reports.cells import NamedCell
@@ -124,18 +125,18 @@ def test_a_folder_in_use_is_not_resumed_beside_its_run(tmp_path):
 
 @pytest.mark.parametrize("revives", [True, False])
 def test_the_timings_of_a_lost_worker_are_thrown_away(tmp_path, monkeypatch, revives):
-    seconds, call = [], OwnStation.call
+    seconds, call = [], InProcessHandle.call
 
-    def dying(station, method, *arguments, limit=None):
-        result = call(station, method, *arguments)
-        if method == "time":
+    def dying(handle, method, *arguments, limit=None):
+        result = call(handle, method, *arguments)
+        if method is Worker.time:
             seconds.append(result.seconds)
             if len(seconds) == 3:
                 raise WorkerLostError
         return result
 
-    monkeypatch.setattr(OwnStation, "call", dying)
-    monkeypatch.setattr(OwnStation, "revive", lambda _: revives)
+    monkeypatch.setattr(InProcessHandle, "call", dying)
+    monkeypatch.setattr(InProcessHandle, "revive", lambda _: revives)
     suite = write_suite(tmp_path, {"a": scripted(calls=[1, 2])})
     if revives:
         assert sorted(measure(suite, tmp_path / "run").timings["seconds"]) == sorted(seconds[3:])

@@ -1,4 +1,4 @@
-"""Several workers, some of them faulty. They stand in this process, and take turns under one lock."""
+"""Several workers, some of them faulty. They stand in this process, and run under one lock."""
 
 import sys
 import threading
@@ -12,7 +12,7 @@ from harness.runner.record import entries_of, finish
 from harness.runner.schedule import Schedule
 from harness.suite.file import load_suite
 from harness.workers.executor import WorkerLostError
-from harness.workers.in_process import InProcess, OwnStation
+from harness.workers.in_process import InProcess, InProcessHandle
 from harness.workers.shipping import code_for
 from harness.workers.worker import Worker
 from reports.analysis.remarks import speed_differences
@@ -20,20 +20,20 @@ from reports.analysis.remarks import speed_differences
 LOCK = threading.Lock()
 
 
-class OnNode(OwnStation):
+class OnNode(InProcessHandle):
     def __init__(self, plan, node, fault=lambda method: None):
         super().__init__(Worker(InProcess().setups(plan.suite)[0]))
         self.hardware, self.fault = self.hardware | {"node": node}, fault
 
     def call(self, method, *arguments, limit=None):
-        self.fault(method)
+        self.fault(method.__name__)
         with LOCK:
             return super().call(method, *arguments)
 
 
-def run_on(plan, stations):
+def run_on(plan, handles):
     entries = []
-    Schedule(plan, heats_of(plan), stations, lambda *heat: entries.extend(entries_of(plan, *heat))).run()
+    Schedule(plan, heats_of(plan), handles, lambda *heat: entries.extend(entries_of(plan, *heat))).run()
     return finish(plan, {"hardware": [], "suite": {"seed": 0}}, entries, {})
 
 
@@ -47,7 +47,7 @@ def test_a_node_that_dies_with_many_workers_fails_no_cell(tmp_path, repeats):
 
     def dies_in_warm_up(method):
         if method == "prepare":
-            dead.wait(0.3)  # until its other workers have their shares too
+            dead.wait(0.3)  # until its other workers have their work items too
             dead.set()
         if dead.is_set():
             raise WorkerLostError
@@ -69,10 +69,10 @@ def test_cells_that_one_node_cannot_load_run_on_another(tmp_path):
 
 def test_shards_add_up_and_the_report_names_the_slow_device(tmp_path):
     plan, both_busy = plan_of(tmp_path, samples=8, repeats=1), threading.Barrier(2)
-    stations = [OnNode(plan, name, lambda method: method == "time" and both_busy.wait()) for name in ("quick", "slow")]
-    for station, seconds in zip(stations, (1.0, 1.25), strict=True):
-        station.worker.reference = lambda seconds=seconds: seconds
-    run = run_on(plan, stations)
+    handles = [OnNode(plan, name, lambda method: method == "time" and both_busy.wait()) for name in ("quick", "slow")]
+    for handle, seconds in zip(handles, (1.0, 1.25), strict=True):
+        handle.worker._calibration.seconds = lambda seconds=seconds: seconds
+    run = run_on(plan, handles)
     assert run.results["nfe"].tolist() == [1, 2, 3]
     assert {frozenset(each.split(",")) for each in run.results["node"]} == {frozenset(["quick", "slow"])}
     (sentence,) = speed_differences(run)

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from harness.commands.sample import from_suite
 from harness.errors import InputError
-from harness.runner.plan import make_plan, open_entrant
+from harness.runner.plan import load_model, make_plan
 from harness.suite.file import built_in_suites, load_suite
 from harness.train.job import train_suite
 from harness.train.optimizers import Optimizers
@@ -53,7 +53,7 @@ def train(suite):
 
 
 def source(suite, model="ar", weights=None):
-    return Path(open_entrant(suite, suite.make_task(), model, weights).checkpoint.source)
+    return Path(load_model(suite, suite.make_task(), model, weights).checkpoint.source)
 
 
 def test_a_suite_that_changes_the_recipe_measures_the_model_that_it_trained():
@@ -140,7 +140,7 @@ def test_released_weights_are_checked_as_far_as_their_records_go(shared):
 def test_format_1_runs_and_is_checked_as_far_as_its_records_go(shared):
     shutil.copytree(shared / "fixtures/format-1/checkpoints", "checkpoints/format-1")
     path = str(shared / "fixtures/format-1/suite.yaml")
-    assert len(make_plan(load_suite(path)).entrants) == 9
+    assert len(make_plan(load_suite(path)).models) == 9
     assert train(load_suite(path)).count("already trained") == 9
     for key in "train.positions", "network.depth":
         with pytest.raises(InputError, match=f"{key} is 1,"):
@@ -152,7 +152,7 @@ def test_weights_outlive_an_edit_to_the_sampler_but_not_one_to_the_loss(monkeypa
     resampled, negated = PLUG_IN.replace("(batch, settings)", "(batch, settings).flip(1)"), PLUG_IN.replace("+", "-")
     Path("mine.py").write_text(PLUG_IN)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("harness.train.job.write_checkpoint", interrupt)
+        patch.setattr("harness.train.schedule.write_checkpoint", interrupt)
         train(suite)
     monkeypatch.setattr(Optimizers, "step", None)  # every step is saved already
     for said in "saved in", "already trained":

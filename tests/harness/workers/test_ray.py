@@ -35,12 +35,12 @@ def two_threads():
 @pytest.fixture
 def watched(monkeypatch):
     """Fails the test if a process of its Ray uses another address than loopback, or outlives it."""
-    addresses, started, stations = [], [], PrivateRay.stations
+    addresses, started, start = [], [], PrivateRay.start
 
     @contextmanager
     def watching(*arguments):
         before = set(psutil.Process().children(recursive=True))
-        with stations(*arguments) as workers:
+        with start(*arguments) as workers:
             yield workers
             started.extend(set(psutil.Process().children(recursive=True)) - before)
             sockets = [each for process in started if process.is_running() for each in process.net_connections()]
@@ -48,7 +48,7 @@ def watched(monkeypatch):
                 ipaddress.ip_address(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end
             )
 
-    monkeypatch.setattr(PrivateRay, "stations", watching)
+    monkeypatch.setattr(PrivateRay, "start", watching)
     yield
     assert addresses
     assert all((getattr(each, "ipv4_mapped", None) or each).is_loopback for each in addresses)

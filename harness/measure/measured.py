@@ -9,16 +9,32 @@ from harness.measure.nvml import Energy
 from harness.measure.pipeline import Outputs
 from harness.measure.profile import Profile
 from harness.metrics.score import Score
-from harness.workers.worker import Preparation, Timing
 
 Hardware = dict[str, Any]  # as a worker describes itself
+
+
+@dataclass(frozen=True)
+class Preparation:
+    cost: Cost  # of all samples
+    compile_seconds: float | None
+    peak_memory_bytes: int | None
+    problems: list[str]
+    tallies: dict[str, tuple[int, int]]  # hits and tries, by the name of a rate
+    kernels: dict[str, str]  # how each operation that has a kernel ran
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    problems: list[str]  # broken measurement rules
+    outputs: Outputs
 
 
 class Repeat(NamedTuple):
     repeat: int
     worker: Hardware
     seconds: float
-    reference: float | None  # the seconds of the reference workload, just before
+    reference: float | None  # the calibration's seconds just before, under their stored name
 
 
 @dataclass
@@ -26,7 +42,7 @@ class Measured:
     workers: list[Hardware]
     preparation: Preparation | None = None
     timings: list[Repeat] = field(default_factory=list)
-    readings: list[tuple[Hardware, float]] = field(default_factory=list)  # of the reference workload
+    readings: list[tuple[Hardware, float]] = field(default_factory=list)  # of the calibration
     outputs: Outputs | None = None
     energy: Energy | None = None
     idle_watts: float | None = None
@@ -36,9 +52,9 @@ class Measured:
     scores: dict[str, Score] | None = None
     failure: str | None = None
 
-    def add(self, timing: Timing, repeat: int, reference: float | None) -> None:
-        self.timings.append(Repeat(repeat, self.workers[0], timing.seconds, reference))
-        self.readings += [(self.workers[0], reference)] if reference else []
+    def add(self, timing: Timing, repeat: int, calibration: float | None) -> None:
+        self.timings.append(Repeat(repeat, self.workers[0], timing.seconds, calibration))
+        self.readings += [(self.workers[0], calibration)] if calibration else []
         self.problems += timing.problems
         self.outputs = self.outputs or timing.outputs
         if timing.outputs.ids != self.outputs.ids:

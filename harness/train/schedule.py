@@ -1,0 +1,99 @@
+"""Hands each model to a free team, keeps its progress as it trains, and saves it when it is done."""
+
+import queue
+import threading
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from harness.system.atomic import write_bytes
+from harness.train.display import Display
+from harness.train.folder import ModelFolder
+from harness.train.progress import SavedProgress, StageRecord
+from harness.train.team import Team
+from harness.train.worker import Material, Trained, TrainingWorker
+from harness.weights.checkpoint import (
+    PROGRESS,
+    read_checkpoint,
+    write_checkpoint,
+)
+from harness.workers.executor import side_by_side
+
+_BUILDING = threading.Lock()  # building a model seeds a generator that all threads share
+
+
+@dataclass(frozen=True)
+class TrainingSchedule:
+    material: Material
+    terms: dict[str, Any]
+    inputs: np.ndarray | None
+    marks: dict[str, str]
+    models: list[ModelFolder]
+    display: Display
+
+    def run(self, missing: list[ModelFolder], teams: list[Team]) -> None:
+        waiting: queue.SimpleQueue[ModelFolder] = queue.SimpleQueue()
+        for model in missing:
+            waiting.put(model)
+
+        def drive(team: Team) -> None:
+            with suppress(queue.Empty):
+                while True:
+                    self._train(waiting.get_nowait(), team)
+
+        side_by_side([partial(drive, team) for team in teams])
+
+    def _train(self, model: ModelFolder, team: Team) -> None:
+        progress = model.path / PROGRESS
+        with model.locked():
+            with _BUILDING:
+                if model.is_finished():  # by another command, since this one began
+                    self.display.console.print(f"{model.name}: already trained, in {model.path}")
+                    return
+                saved = progress.read_bytes() if progress.exists() else self._shared_first_stage(model)
+            team.call(TrainingWorker.begin, self.material, model.untrained, self.marks[model.name], saved)
+            with self.display.following(model.name) as show:
+                while report := team.call(TrainingWorker.advance):
+                    if report.progress:
+                        write_bytes(progress, report.progress)
+                    show(report)
+            self._save(model, team)
+
+    def _save(self, model: ModelFolder, team: Team) -> None:
+        trained = team.first.call(TrainingWorker.result)
+        training = self._described(model, trained, team)
+        checkpoint = replace(model.untrained, config=trained.config, tensors=trained.tensors, training=training)
+        load_inputs = None if self.inputs is None else self.inputs.view
+        write_checkpoint(model.path, replace(checkpoint, task=self.terms, load_inputs=load_inputs))
+        (model.path / PROGRESS).unlink(missing_ok=True)
+        done = f"{training['positions']:,} positions in {training['seconds']:.0f} s"
+        self.display.console.print(f"{model.name}: {done}, saved in {model.path}")
+
+    def _shared_first_stage(self, model: ModelFolder) -> bytes | None:
+        """Progress with the stage of a finished model that has the same one. Training it again would give the same."""
+        identity = model.untrained.stages()[0].identity
+        for other in self.models if identity is not None else ():
+            if other.untrained.stages()[0].identity == identity and other.is_finished():
+                donor, own = read_checkpoint(other.path, other.untrained.method), model.untrained.build(model.seed)
+                stage = own.stages()[0]
+                stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
+                record = StageRecord(**(donor.training or {})["stages"][stage.name])
+                return SavedProgress(own.state_dict(), {}, {stage.name: record}).to_bytes(self.marks[model.name])
+        return None
+
+    def _described(self, model: ModelFolder, trained: Trained, team: Team) -> dict[str, Any]:
+        stages = {name: asdict(record) for name, record in trained.stages.items()}
+        totals = ("positions", "flops", "seconds", "cpu_seconds")
+        return {key: sum(each[key] for each in stages.values()) for key in totals} | {
+            "stages": stages,
+            "task": self.material.task.name,
+            "recipe": self.material.recipe.model_dump(mode="json"),
+            "seed": model.seed,
+            "device": team.first.hardware["device"],
+            "workers": len(team.handles),
+            "data_hash": self.material.data.digest,
+            "objective": model.objective,
+        }
