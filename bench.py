@@ -4,6 +4,7 @@ import codecs
 import errno
 import io
 import json
+import os
 import shlex
 import signal
 import sys
@@ -11,16 +12,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from harness.errors import InputError, StoppedError, require
+from harness.errors import ERROR_FILE, InputError, StoppedError, require
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from harness.store.folder import Run
 
 app = typer.Typer(
     help="Benchmark text samplers under one batch, NFE and timing protocol.",
@@ -32,6 +35,7 @@ app = typer.Typer(
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS)
+_ERROR_FILE = os.environ.pop(ERROR_FILE, None)  # taken out, so that no command that a plug-in starts writes to it
 _IN_ASCII = str.maketrans({"\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "x", "\N{HORIZONTAL ELLIPSIS}": "~"})
 
 SuiteName = Annotated[str, Argument(metavar="SUITE", help="A built-in suite's name, or a YAML file.")]
@@ -48,6 +52,14 @@ NoMlflow = Annotated[bool, Option("--no-mlflow", help="Do not log to MLflow.")]
 class _Command(TyperCommand):
     """Of an option that is given twice only the last would count, so those that say what to measure are refused."""
 
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().make_context(*arguments, **options)
+        except Exception as error:
+            if _ERROR_FILE and hasattr(error, "format_message"):  # a mistaken option, which typer would only print
+                _refuse(error.format_message())
+            raise
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter(each.opts[0] for each in self.make_parser(ctx).parse_args(list(args))[2])
         for option in ("--metric", "--outputs", "--judge", "--cell", "--input", "--weights", "--models"):
@@ -55,6 +67,13 @@ class _Command(TyperCommand):
                 advice = "list them as a,b" if option == "--models" else "run the command once for each"
                 raise InputError(f"{option} is given {given[option]} times, and takes one value; {advice}")
         return super().parse_args(ctx, args)
+
+
+def _refuse(message: str) -> NoReturn:
+    if _ERROR_FILE:
+        Path(_ERROR_FILE).write_text(json.dumps(message))
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)
 
 
 def _console(stderr: bool = False) -> "Console":
@@ -142,24 +161,27 @@ def run(
             sizes = f"{len(plan.cells)} cells, {len(plan.examples)} samples, {loaded.repeats} repeats"
             console.print(f"{loaded.name}: {sizes}")
             result = run_plan(plan, folder, executor, console, profile, resume)
-
-        from reports.page.report import render
-        from reports.terminal.results import print_results
-
-        try:
-            print_results(result, console)
-        finally:  # the terminal may have gone, as it does after `| head`
-            page = render([folder])
-        console.print(f"\nReport: {page}", soft_wrap=True)
-        if not no_mlflow:
-            from harness.store.mlflow.sink import log_run_or_give_up
-
-            try:
-                console.print(log_run_or_give_up(folder, len(result.results)).sentence, soft_wrap=True)
-            except InputError as error:
-                print(f"warning: {error}", file=sys.stderr)
+        _publish(result, folder, console, not no_mlflow)
     if (result.results["status"] == "failed").any():
         raise typer.Exit(1)
+
+
+def _publish(result: "Run", folder: Path, console: "Console", mlflow: bool) -> None:
+    from reports.page.report import render
+    from reports.terminal.results import print_results
+
+    try:
+        print_results(result, console)
+    finally:  # the terminal may have gone, as it does after `| head`
+        page = render([folder])
+    console.print(f"\nReport: {page}", soft_wrap=True)
+    if mlflow:
+        from harness.store.mlflow.sink import log_run_or_give_up
+
+        try:
+            console.print(log_run_or_give_up(folder, len(result.results)).sentence, soft_wrap=True)
+        except InputError as error:
+            print(f"warning: {error}", file=sys.stderr)
 
 
 @app.command()
@@ -239,25 +261,13 @@ def sample(
     revision: Annotated[str | None, Option(help="Of the hub repository.")] = None,
 ) -> None:
     """Show a model's outputs."""
-    from harness.commands import sample as preview
+    from harness.commands.sample import choose_subject, preview
     from harness.data.files import check_characters
-    from harness.suite.schema import HubFolder
 
     check_characters("".join(prompt or []), "--prompt is not in the terminal's encoding")
-    overrides = _overrides(assignments)
-    by_path = subfolder or revision or method or (not suite and ("/" in model or preview.holds_weights(Path(model))))
-    if by_path and (suite or weights):
-        raise InputError("--suite and --weights go with a suite's model; --method, --subfolder and --revision do not")
-    if subfolder or revision:
-        subject = preview.from_weights(HubFolder(hub=model, subfolder=subfolder, revision=revision), method)
-    elif by_path:
-        subject = preview.from_weights(model, method)
-    else:
-        suite_keys = [each for each in overrides if "." in each[0]]
-        overrides = [each for each in overrides if each not in suite_keys]
-        subject = preview.from_suite(model, suite or "demo", suite_keys, weights)
+    subject, settings = choose_subject(model, _overrides(assignments), suite, weights, method, subfolder, revision)
     console = _console()
-    for heading, text in preview.preview(subject, prompt or [], dict(overrides), count, seed, trajectory):
+    for heading, text in preview(subject, prompt or [], settings, count, seed, trajectory):
         console.print(heading, style="bold")
         console.print(f"{text}\n", soft_wrap=True)
 
@@ -404,12 +414,10 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(str(error))
     except OSError as error:
         if error.errno in _BAD_PATH and error.filename:
-            print(f"error: {error.filename}: {error.strerror}; give another path", file=sys.stderr)
-            sys.exit(2)
+            _refuse(f"{error.filename}: {error.strerror}; give another path")
         if error.errno not in _DISK_FULL:
             raise
         sys.exit(f"error: {error}; free some space, or choose another --out")

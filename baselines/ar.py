@@ -1,8 +1,6 @@
 """Autoregression with a static key-value cache: one token a call, until the whole batch has ended."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,15 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.importers import gpt2, pretrained
-from baselines.parts.left_to_right import Progress, up_to_the_end, window_for
-from harness.data.text import Codec, Layout
+from baselines.parts.left_to_right import Written, up_to_the_end, window_for
+from harness.data.text import Layout
 from harness.method import Batch, Method, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
-from harness.weights.checkpoint import Checkpoint
 
 
 class ARConfig(BackboneConfig):
@@ -40,11 +36,11 @@ class LeftToRight(Method):
 
     def sample(self, batch: Batch, settings: PenalisedSettings) -> Tensor:
         state = self.begin(batch.prompt, Guidance(settings.guidance))
-        progress = Progress(batch, self.layout, may_overrun=True)
+        written = Written(batch, self.layout, may_overrun=True)
         for step, noise in enumerate(batch.uniform(self.layout.length).T.contiguous()):
-            if progress.add(self.advance(state, progress.tokens, step, noise, settings)[:, None]):
+            if written.add(self.advance(state, written.tokens, step, noise, settings)[:, None]):
                 break
-        return progress.tokens
+        return written.tokens
 
     def pick(self, logits: Tensor, tokens: Tensor, step: Tensor, noise: Tensor, settings: PenalisedSettings) -> Tensor:
         if settings.penalties.active:
@@ -60,18 +56,6 @@ class AR(LeftToRight):
         super().__init__(config, layout)
         self.backbone = Backbone(config, layout, causal=config.continues_prompt)
         self.register_buffer("steps", torch.arange(layout.length), persistent=False)
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return gpt2.holds_gpt2(folder)
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        return pretrained.FILES
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return gpt2.import_gpt2(folder, task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         logits = self.logits_in_one_pass(prompt, targets).flatten(0, 1).float()

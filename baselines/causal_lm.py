@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,19 +11,15 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from baselines.ar import LeftToRight
-from baselines.importers import pretrained
-from baselines.importers.dit import holds_dit
-from harness.data.text import Codec, Layout
+from baselines.parts.left_to_right import check_context
+from harness.data.text import Layout
 from harness.errors import InputError
 from harness.method import PenalisedSettings, Stage
 from harness.nn.marks import GENERATOR, network
 from harness.nn.prompt import Guidance, Prompt
 from harness.schema import Schema
-from harness.weights.checkpoint import CONFIG, Checkpoint
-from harness.weights.foreign import empty_unigram, refuse_misfits
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # it differs by architecture and by release
-_PROBE_TOLERANCE = 1e-3  # as a share of the size of the logits
 
 
 class CausalLMConfig(Schema):
@@ -68,7 +63,6 @@ class _State:
 
 class CausalLM(LeftToRight):
     config_type = CausalLMConfig
-    general_importer = True
     caveat = "runs on transformers' own cache, with no CUDA graphs, so a speed-up over it is overstated"
     steps: Tensor
     other_eos_ids: Tensor
@@ -81,36 +75,13 @@ class CausalLM(LeftToRight):
         text = architecture.get_text_config()
         if text.vocab_size != layout.vocab_size:
             raise InputError(f"architecture.vocab_size is {text.vocab_size}, but the task has {layout.vocab_size}")
-        pretrained.check_context(layout, _context(text), architecture.model_type)
-        model = _ask(AutoModelForCausalLM.from_config, "architecture", architecture, dtype=torch.float32)
+        check_context(layout, context_of(text), architecture.model_type)
+        model = ask_transformers(AutoModelForCausalLM.from_config, "architecture", architecture, dtype=torch.float32)
         self.stepper = Stepper(model)
         bos_id = getattr(text, "bos_token_id", None)
         self.opening_id: int = bos_id if bos_id is not None and bos_id < layout.vocab_size else layout.eos_id or 0
         self.register_buffer("steps", torch.arange(layout.length), persistent=False)
         self.register_buffer("other_eos_ids", torch.tensor(config.other_eos_ids, dtype=torch.long), persistent=False)
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return "model_type" in pretrained.read_config(folder) and not holds_dit(folder)
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        _config_type(pretrained.read_config(folder), str(folder / CONFIG))  # refused before gigabytes are fetched
-        return pretrained.FILES
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        stepper = _load(folder)
-        text = stepper.model.config.get_text_config()
-        eos = pretrained.eos_ids(folder, getattr(text, "eos_token_id", None), text.vocab_size)
-        layout = pretrained.pretrained_layout(text.vocab_size, _context(text), eos, task_codec)
-        return Checkpoint(
-            "causal_lm",
-            {"architecture": stepper.model.config.to_dict(), "other_eos_ids": eos[1:] if layout.ends_at_eos else []},
-            layout,
-            stepper.state_dict(prefix="stepper.") | empty_unigram(layout),
-            lambda: pretrained.text_tokenizer(folder, layout.vocab_size),
-        )
 
     def stages(self) -> list[Stage]:
         raise InputError("causal_lm is not trained here; give it `weights`, or train the method ar")
@@ -134,7 +105,7 @@ class CausalLM(LeftToRight):
         return picked
 
 
-def _config_type(options: dict[str, Any], where: str) -> Any:
+def causal_config_type(options: dict[str, Any], where: str) -> Any:
     from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
 
     name = str(options.get("model_type"))
@@ -148,54 +119,23 @@ def _config_type(options: dict[str, Any], where: str) -> Any:
 
 
 def _architecture(config: CausalLMConfig, layout: Layout) -> Any:
-    kind = _config_type(config.architecture, "architecture")
+    kind = causal_config_type(config.architecture, "architecture")
     sizes = {"num_hidden_layers": config.depth, "hidden_size": config.width, "num_attention_heads": config.heads}
     ours: dict[str, int | None] = {name: size for name, size in sizes.items() if size}
     ours |= {"vocab_size": layout.vocab_size, "pad_token_id": None}
     ours |= dict.fromkeys(("bos_token_id", "eos_token_id"), layout.eos_id)
     # One size can go by two names, such as GPT-2's `n_embd` and `hidden_size`.
     options = {kind.attribute_map.get(name, name): each for name, each in (*ours.items(), *config.architecture.items())}
-    return _ask(kind.from_dict, "architecture", options)
+    return ask_transformers(kind.from_dict, "architecture", options)
 
 
-def _context(text_config: Any) -> int | None:
+def context_of(text_config: Any) -> int | None:
     return getattr(text_config, "max_position_embeddings", None)
 
 
-def _ask(function: Callable[..., Any], where: str, *args: Any, **kwargs: Any) -> Any:
+def ask_transformers(function: Callable[..., Any], where: str, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     except Exception as error:  # for a bad config or file, the type depends on the architecture and the format
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{where}: transformers gives {type(error).__name__}: {cause}") from None
-
-
-def _load(folder: Path) -> Stepper:
-    from transformers import AutoModelForCausalLM
-
-    _config_type(pretrained.read_config(folder), str(folder / CONFIG))
-    model, report = _ask(
-        AutoModelForCausalLM.from_pretrained,
-        str(folder),
-        folder,
-        dtype=torch.float32,
-        trust_remote_code=False,
-        weights_only=True,
-        output_loading_info=True,
-    )
-    refuse_misfits(folder, sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
-    stepper = Stepper(model.eval())
-    where = f"{folder} is not a causal language model that samples in padded batches"
-    if not _ask(_steps_agree, where, stepper):
-        raise InputError(f"{where}: padding or the cache changes its logits")
-    return stepper
-
-
-@torch.no_grad()
-def _steps_agree(stepper: Stepper) -> bool:
-    """transformers also loads BERT, which looks ahead, and decoders that count positions from the padding."""
-    padded, seen = torch.tensor([[3, 3, 5, 6, 7]]), torch.tensor([[0, 0, 1, 1, 1]])
-    plain = stepper.model(input_ids=padded[:, 2:], attention_mask=seen[:, 2:], return_dict=True).logits[:, -2:]
-    first, cache = stepper(padded[:, :-1], seen[:, :-1], None)
-    stepped = torch.stack([first, stepper(padded[:, -1:], seen, cache)[0]], dim=1)
-    return bool((stepped - plain).norm() <= _PROBE_TOLERANCE * (plain - plain.mean(-1, keepdim=True)).norm())

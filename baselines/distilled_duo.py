@@ -1,9 +1,5 @@
 """DUO for few steps: a teacher that starts on a Gaussian curriculum, then discrete consistency distillation."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
@@ -13,14 +9,12 @@ from baselines.backbone import Backbone
 from baselines.duo import DUO, DUOConfig, DUOSettings, denoise, nelbo
 from baselines.parts.diffusion import SLOPE, training_times
 from baselines.parts.gaussian import SignalRatio
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout
 from harness.errors import InputError
 from harness.method import Batch, Method, Stage
 from harness.nn.marks import training_only
 from harness.nn.prompt import Prompt
 from harness.train import parallel
-from harness.weights.checkpoint import Checkpoint
-from harness.weights.foreign import empty_unigram
 
 _CURRICULUM_LEVELS = 0.95, 0.05  # the signal levels that the published ranges of noise come to
 _SHARPNESS = 1000
@@ -66,7 +60,6 @@ def leading_coordinates(targets: Tensor, ratio: Tensor, size: int) -> tuple[Tens
 class DistilledDUO(Method):
     config_type = DistilledDUOConfig
     settings_type = DistilledDUOSettings
-    general_importer = True  # a released student looks like any DUO
     caveat = "keeps its teacher, unless it has none, and those weights count in its parameters and peak memory"
 
     def __init__(self, config: DistilledDUOConfig, layout: Layout) -> None:
@@ -78,21 +71,6 @@ class DistilledDUO(Method):
             self.last_round = training_only(Backbone(config, layout))
             self.signal_ratio = SignalRatio(layout.vocab_size)
         self.on_curriculum, self.gap = config.curriculum_share > 0, config.first_gap
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return DUO.recognises(folder)
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        return DUO.files_to_import(folder)
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        student = DUO.import_checkpoint(folder, task_codec)
-        assert student.tensors is not None
-        tensors = {f"student.{name}": each for name, each in student.tensors.items()} | empty_unigram(student.layout)
-        return replace(student, config=student.config | {"has_teacher": False}, tensors=tensors)
 
     def sample(self, batch: Batch, settings: DistilledDUOSettings) -> Tensor:
         if not (settings.distilled or self.config.has_teacher):

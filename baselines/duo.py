@@ -1,7 +1,5 @@
 """Uniform-state diffusion (DUO): start from random tokens and revise any of them at every step."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, Self
 
 import torch
@@ -10,16 +8,14 @@ from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.importers import dit
 from baselines.parts.diffusion import SLOPE, Diffusion, training_times
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout
 from harness.kernels.categorical import Shaping, choose_and_weigh, draw, probabilities
 from harness.method import Batch, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed, picking, picking_by_operations
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
-from harness.weights.checkpoint import Checkpoint
 
 _LAST_TIME = 1e-5
 
@@ -38,7 +34,7 @@ class DUOSettings(PenalisedSettings):
         return False
 
     @model_validator(mode="after")
-    def _penalties_have_a_place(self) -> Self:
+    def _penalties_can_apply(self) -> Self:
         if self.penalties.active and self.tail != "greedy":
             raise ValueError("penalties act on DUO's greedy tail, so they need `tail: greedy`")
         return self
@@ -95,18 +91,6 @@ class DUO(Diffusion):
         super().__init__(config, layout)
         self.backbone = Backbone(config, layout)
 
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return dit.holds_dit(folder, "duo")
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        return dit.FILES
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return dit.import_dit(folder, "duo", task_codec)
-
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         alpha = 1 - SLOPE * training_times(targets)
         kept = parallel.uniform(*targets.shape, device=targets.device) < alpha
@@ -140,7 +124,7 @@ class DUO(Diffusion):
     def _step_as_published(
         self, tokens: Tensor, cache: Cache | None, alphas: Tensor, batch: Batch, settings: DUOSettings
     ) -> Tensor:
-        """The network runs as in `_step`. The rest is uncompiled float64, with noise for every token at every place."""
+        """The network runs as in `_step`. The rest is uncompiled float64, with noise for each token and position."""
         logits, size = self._logits(tokens, cache, alphas[:1], settings), self.layout.vocab_size
         greedy = settings.shaping.greedy
         predicted = F.one_hot(logits.argmax(-1), size) if greedy else probabilities(logits, settings.shaping)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.parts.left_to_right import (
-    Progress,
+    Written,
     block_before,
     block_masks,
     blocks_of,
@@ -50,7 +50,7 @@ class E2D2Settings(UnmaskingSettings):
 class E2D2(Unmasking):
     config_type = E2D2Config
     settings_type = E2D2Settings
-    places: Tensor
+    positions: Tensor
 
     def __init__(self, config: E2D2Config, layout: Layout) -> None:
         super().__init__(config, layout)
@@ -58,13 +58,13 @@ class E2D2(Unmasking):
         encoder = config.model_copy(update={"depth": config.depth - config.decoder_depth})
         self.backbone = Backbone(encoder, layout, extra_inputs=1)
         self.decoder = Transformer(config.model_copy(update={"depth": config.decoder_depth}))
-        self.register_buffer("places", torch.arange(layout.length), persistent=False)
+        self.register_buffer("positions", torch.arange(layout.length), persistent=False)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """The masked-diffusion bound, in the form with least variance: a block has 1 to all of its tokens masked."""
         size, length = self.config.block, self.layout.length
         chances = parallel.uniform(len(targets), length, device=targets.device)
-        blocks = self.places // size
+        blocks = self.positions // size
         together = blocks == blocks[:, None]
         ranks, sizes = ((chances[:, None] < chances[..., None]) & together).sum(-1), together.sum(-1)
         counts = (parallel.uniform(*chances.shape, device=targets.device)[:, blocks] * sizes).long() + 1
@@ -78,20 +78,20 @@ class E2D2(Unmasking):
         length = self.layout.length
         for_clean, for_noisy = block_masks(length, self.config.block, clean.device)
         caches = self._read(prompt, 2 * length)
-        self._encode(clean, caches, self.places, for_clean)
-        x = self.backbone.embed(noisy, self.places)
-        return self.backbone.logits(self.decoder(x, self.places, caches[1], for_noisy, offset=length))
+        self._encode(clean, caches, self.positions, for_clean)
+        x = self.backbone.embed(noisy, self.positions)
+        return self.backbone.logits(self.decoder(x, self.positions, caches[1], for_noisy, offset=length))
 
     def sample(self, batch: Batch, settings: E2D2Settings) -> Tensor:
         size = self.config.block
-        caches, progress = self._begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
+        caches, written = self._begin(batch.prompt, Guidance(settings.guidance)), Written(batch, self.layout)
         block = None
-        for places, window in blocks_of(self.places, size):
+        for positions, window in blocks_of(self.positions, size):
             noise = batch.uniform(1 + min(settings.steps, size), size)
-            block = self._next_block(block, caches, places, window, noise, settings)
-            if progress.add(block):
+            block = self._next_block(block, caches, positions, window, noise, settings)
+            if written.add(block):
                 break
-        return progress.tokens
+        return written.tokens
 
     @graphed
     def _begin(self, prompt: Prompt, guidance: Guidance) -> Caches:
@@ -99,19 +99,19 @@ class E2D2(Unmasking):
 
     @graphed
     def _next_block(
-        self, last: Tensor | None, caches: Caches, places: Tensor, window: int, noise: Tensor, settings: E2D2Settings
+        self, last: Tensor | None, caches: Caches, positions: Tensor, window: int, noise: Tensor, settings: E2D2Settings
     ) -> Tensor:
-        """Encode the `last` block, then unmask the one at `places`. The last row of `noise` is for the order."""
-        guidance, size = Guidance(settings.guidance), len(places)
+        """Encode the `last` block, then unmask the one at `positions`. The last row of `noise` is for the order."""
+        guidance, size = Guidance(settings.guidance), len(positions)
         if last is not None:
-            before = block_before(places, self.config.block)
+            before = block_before(positions, self.config.block)
             self._encode(guidance.rows(last), caches, before, seen_through(before, window))
-        tokens, seen = places.new_full((len(noise), size), self.mask_id), seen_through(places, window)
+        tokens, seen = positions.new_full((len(noise), size), self.mask_id), seen_through(positions, window)
         by_chance = settings.order == "ancestral"
-        masked = noise[:, -1, :size].argsort(dim=1) if by_chance else self.places[:size].repeat(len(noise), 1)
+        masked = noise[:, -1, :size].argsort(dim=1) if by_chance else self.positions[:size].repeat(len(noise), 1)
         for step, count in enumerate(reveal_counts(size, settings.steps)):
-            x = guidance.rows(self.backbone.embed(tokens, places))
-            hidden = guidance.mix(self.decoder(x, places, caches[1], seen, offset=places[:1]))
+            x = guidance.rows(self.backbone.embed(tokens, positions))
+            hidden = guidance.mix(self.decoder(x, positions, caches[1], seen, offset=positions[:1]))
             drawn_at = masked[:, :count] if by_chance else masked
             logits = self.backbone.logits(hidden.take_along_dim(drawn_at[..., None], dim=1))
             chances = noise[:, step, : drawn_at.shape[1]]
@@ -123,9 +123,9 @@ class E2D2(Unmasking):
         return tokens
 
     @network("encoder", in_parts=True)
-    def _encode(self, tokens: Tensor, caches: Caches, places: Tensor, seen: Tensor) -> None:
-        states = self.backbone.hidden(tokens, caches[0], positions=places, mask=seen, offset=places[:1])
-        self.decoder.store(states, places, caches[1], seen, places[:1], as_memory=True)
+    def _encode(self, tokens: Tensor, caches: Caches, positions: Tensor, seen: Tensor) -> None:
+        states = self.backbone.hidden(tokens, caches[0], positions=positions, mask=seen, offset=positions[:1])
+        self.decoder.store(states, positions, caches[1], seen, positions[:1], as_memory=True)
 
     def _read(self, prompt: Prompt, decoder_room: int) -> Caches:
         rows, width = prompt.tokens.shape

@@ -1,24 +1,19 @@
 """Masked diffusion (MDLM): start from masks and reveal tokens, at random or most confident first."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeInt
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.importers import dit
 from baselines.parts.diffusion import SLOPE, Diffusion, training_times
 from baselines.parts.unmasking import Unmasking, UnmaskingSettings, reveal_counts
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout
 from harness.method import UNDECIDED, Batch
 from harness.nn.cache import Cache
 from harness.nn.marks import graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
-from harness.weights.checkpoint import Checkpoint
 
 _REVEAL_BUCKET = 16  # steps reveal varying numbers of positions; rounding up keeps the shapes few
 
@@ -35,18 +30,6 @@ class MDLM(Diffusion, Unmasking):
         super().__init__(config, layout)
         self.mask_id = layout.vocab_size if config.mask_id is None else config.mask_id
         self.backbone = Backbone(config, layout, extra_inputs=int(config.mask_id is None))
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return dit.holds_dit(folder, "mdlm")
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        return dit.FILES
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return dit.import_dit(folder, "mdlm", task_codec)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """Padding is predicted too: that is how the model chooses a length."""
@@ -69,9 +52,9 @@ class MDLM(Diffusion, Unmasking):
         """
         timing, noise = batch.uniform(self.layout.length, 2).unbind(-1)
         reveal_steps, order = (timing.flatten() * settings.steps).long().sort(stable=True)
-        for places in order.split(reveal_steps.unique_consecutive(return_counts=True)[1].tolist()):
-            repeats = places[-1:].expand(-len(places) % _REVEAL_BUCKET)
-            tokens = self._reveal(tokens, cache, torch.cat([places, repeats]), noise, settings)
+        for indices in order.split(reveal_steps.unique_consecutive(return_counts=True)[1].tolist()):
+            repeats = indices[-1:].expand(-len(indices) % _REVEAL_BUCKET)
+            tokens = self._reveal(tokens, cache, torch.cat([indices, repeats]), noise, settings)
             self._trace(batch, tokens)
         return tokens
 
@@ -85,12 +68,12 @@ class MDLM(Diffusion, Unmasking):
 
     @graphed
     def _reveal(
-        self, tokens: Tensor, cache: Cache | None, places: Tensor, noise: Tensor, settings: UnmaskingSettings
+        self, tokens: Tensor, cache: Cache | None, indices: Tensor, noise: Tensor, settings: UnmaskingSettings
     ) -> Tensor:
-        """Draw the tokens at `places`, which index the flattened batch. A repeated place repeats its draw."""
-        logits = self._logits(self._hidden(tokens, cache, settings).flatten(0, 1)[places])
-        drawn = self.picker.pick(logits, noise.flatten()[places], settings.shaping)
-        return tokens.flatten().index_copy(0, places, drawn).view_as(tokens)
+        """Draw the tokens at `indices`, which index the flattened batch. A repeated index repeats its draw."""
+        logits = self._logits(self._hidden(tokens, cache, settings).flatten(0, 1)[indices])
+        drawn = self.picker.pick(logits, noise.flatten()[indices], settings.shaping)
+        return tokens.flatten().index_copy(0, indices, drawn).view_as(tokens)
 
     @graphed
     def _commit(

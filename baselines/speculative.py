@@ -119,16 +119,16 @@ class Speculative(Method):
             proposed = self.picker.pick(drafted[-1], for_draft[:, index], settings.shaping)
             tokens = tokens.scatter(1, start + index, proposed[:, None])
         logits = self.target.backbone.logits(_hidden(self.target, target, tokens, start, ahead + 1, window, guidance))
-        places = start + torch.arange(ahead + 1, device=start.device)
-        proposals = tokens.gather(1, places[:, :-1])
+        slots = start + torch.arange(ahead + 1, device=start.device)
+        proposals = tokens.gather(1, slots[:, :-1])
         accepted, last = self.verify(
             logits, torch.stack(drafted, dim=1), proposals, for_accepting, for_last[:, 0], settings.shaping
         )
         tokens = tokens.scatter(1, start + accepted[:, None], last[:, None])
         stops, reach = rows.stops, rows.written + accepted + 1
         if ends_at_eos:
-            ends = (tokens.gather(1, places) == (self.layout.eos_id or 0)) & (places < reach[:, None])
-            stops = torch.where(ends, places + 1, stops[:, None]).amin(1).minimum(stops)
+            ends = (tokens.gather(1, slots) == (self.layout.eos_id or 0)) & (slots < reach[:, None])
+            stops = torch.where(ends, slots + 1, stops[:, None]).amin(1).minimum(stops)
         written = reach.minimum(stops)
         gained = written - rows.written
         counts = written.max(), (written < stops).sum(), accepted.minimum(gained).sum(), gained.clamp(max=ahead).sum()
@@ -164,11 +164,11 @@ class Speculative(Method):
 def _hidden(
     model: AR, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
 ) -> Tensor:
-    """The states [batch, count, width] that predict each row's tokens from its own place `first` [batch, 1] on."""
+    """The states [batch, count, width] that predict each row's tokens from its own slot `first` [batch, 1] on."""
     cache, opening, first_position = state
     first = guidance.rows(first)
-    places = first + torch.arange(count, device=first.device)
-    inputs = torch.cat([opening, guidance.rows(tokens)], dim=1).gather(1, places)
-    seen = torch.arange(window, device=first.device) <= places[:, None, :, None]
-    positions = first_position + places.clamp(max=model.layout.length - 1)
+    slots = first + torch.arange(count, device=first.device)
+    inputs = torch.cat([opening, guidance.rows(tokens)], dim=1).gather(1, slots)
+    seen = torch.arange(window, device=first.device) <= slots[:, None, :, None]
+    positions = first_position + slots.clamp(max=model.layout.length - 1)
     return guidance.mix(model.backbone.hidden(inputs, cache, positions=positions, mask=seen, offset=first))

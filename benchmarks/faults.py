@@ -31,7 +31,7 @@ KINDS = ("driver", "actor", "node", "mlflow")
 _CELLS_FOR_A_FAULT = 8
 
 
-class Trial:
+class FaultyRun:
     """One run, with the faults that it is to meet."""
 
     def __init__(
@@ -124,15 +124,15 @@ def torment(folder: Path, cluster: Cluster, faults: int, seed: int, each_run: in
             for number in range(faults):
                 kinds, waiting = waiting[:each_run], waiting[each_run:]
                 chance.shuffle(kinds)
-                trial = Trial(folder / f"faults-{number}", cluster, server, chance, len(kinds))
+                faulty = FaultyRun(folder / f"faults-{number}", cluster, server, chance, len(kinds))
                 try:
                     for kind in sorted(kinds, key="mlflow".__eq__):  # the server is used only at the end
-                        hit = trial.meet(kind)
+                        hit = faulty.meet(kind)
                         landed[kind] += hit
                         waiting += [kind] * (not hit)
-                    trial.finish_and_check()
+                    faulty.finish_and_check()
                 finally:
-                    trial.driver.kill()
+                    faulty.driver.kill()
                 print(f"run {number + 1} is whole; faults so far: {dict(landed)}", flush=True)
                 if not waiting:
                     break

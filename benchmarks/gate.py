@@ -1,6 +1,6 @@
 """How often `compare` cries wolf, and how often it catches a slowdown, on real runs of the demo's NCM and DUO.
 
-    python -m benchmarks.gate [stored] [git] [--trials N]
+    python -m benchmarks.gate [stored] [git] [--comparisons N]
 
 Each run is a process of its own. The slowdown is a wait after each batch, for a share of the time that the batch took.
 """
@@ -60,7 +60,7 @@ def slow_by(share: float) -> None:
     Path("slowed.py").write_text(SAMPLERS.format(share=share))
 
 
-def stored(trials: int) -> Iterator[list[object]]:
+def stored(comparisons: int) -> Iterator[list[object]]:
     """Each run of unchanged code is the base of the next one, and of a slowed run between the two."""
 
     def run(name: str, share: float) -> str:
@@ -69,13 +69,13 @@ def stored(trials: int) -> Iterator[list[object]]:
         return name
 
     base, words = run("0", 0), {0.0: Counter[str](), 0.3: Counter[str]()}
-    for trial in range(1, trials + 1):
-        words[0.3][harness.compare(base, run(f"{trial}-slow", 0.3)).verdict] += 1
-        words[0.0][harness.compare(base, base := run(str(trial), 0)).verdict] += 1
+    for number in range(1, comparisons + 1):
+        words[0.3][harness.compare(base, run(f"{number}-slow", 0.3)).verdict] += 1
+        words[0.0][harness.compare(base, base := run(str(number), 0)).verdict] += 1
     yield from (["stored", f"{share:.0%}", dict(counts), None] for share, counts in words.items())
 
 
-def revisions(trials: int) -> Iterator[list[object]]:
+def revisions(comparisons: int) -> Iterator[list[object]]:
     slow_by(0)
     identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     for words in (["init"], ["add", "slowed.py", "suite.yaml"], [*identity, "commit", "-m", "Add the samplers"]):
@@ -83,7 +83,7 @@ def revisions(trials: int) -> Iterator[list[object]]:
     for share in (0.0, 0.1):
         slow_by(share)
         counts, longest = Counter[str](), 0.0
-        for _ in range(trials):
+        for _ in range(comparisons):
             start = time.monotonic()
             counts[harness.compare_revisions("HEAD", None, "suite.yaml").verdict] += 1
             longest = max(longest, time.monotonic() - start)
@@ -95,13 +95,13 @@ def main() -> None:
     modes = {"stored": stored, "git": revisions}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("modes", nargs="*", default=list(modes))
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--comparisons", type=int, default=20)
     given = parser.parse_args()
     os.environ |= {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("suite.yaml").write_text(SUITE)
-        rows = [row for mode in given.modes for row in modes[mode](given.trials)]
+        rows = [row for mode in given.modes for row in modes[mode](given.comparisons)]
     print_table(["Mode", "Slowdown", "Verdicts", "Longest, seconds"], rows)
 
 

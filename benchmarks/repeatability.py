@@ -28,7 +28,7 @@ def _prepare(names: list[str], cache: str) -> None:
     for name in names:
         plan = make_plan(load_suite("speed", [("samples", 64 if name.startswith("ncm") else 16)], name))
         worker = _workers[name] = Worker(worker_setups(plan.suite, local=True)[0])
-        worker.load(name, plan.entrants[name], plan.workloads[name])
+        worker.load(name, plan.models[name], plan.workloads[name])
         worker.prepare(plan.cells[0])
 
 

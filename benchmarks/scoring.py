@@ -22,7 +22,7 @@ from transformers import AutoModelForCausalLM
 
 from harness.metrics.diversity import entropy, repetition
 from harness.metrics.gen_ppl import gen_ppl
-from harness.metrics.judge import load_judge, load_tokenizer
+from harness.metrics.judge import load_auto_tokenizer, load_judge
 from harness.metrics.mbr import select
 
 JUDGE = "openai-community/gpt2"
@@ -92,7 +92,7 @@ def plain_gen_ppl(texts: list[str], model: Any, tokenizer: Any) -> float:
 def race_gen_ppl(data: Path) -> None:
 
     texts = read_lines(data / LM1B)[:200]
-    tokenizer = load_tokenizer(JUDGE)
+    tokenizer = load_auto_tokenizer(JUDGE)
     tokenizer.pad_token = tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained(JUDGE, dtype=torch.float32)
     load_judge(JUDGE)
@@ -105,7 +105,7 @@ def race_gen_ppl(data: Path) -> None:
 
 
 def score_real_lm1b(data: Path) -> None:
-    bert = load_tokenizer("google-bert/bert-base-uncased")
+    bert = load_auto_tokenizer("google-bert/bert-base-uncased")
     boundary = bert.cls_token_id
     sentences = bert(read_lines(data / LM1B), add_special_tokens=False)["input_ids"]
     stream = [token for sentence in sentences for token in (*sentence, boundary)]

@@ -5,7 +5,6 @@ The work happens in a child process, so the caller's Ray session, environment an
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness.errors import InputError, StoppedError
+from harness.errors import ERROR_FILE, InputError, StoppedError
 from harness.store.folder import REPORT_FILE, default_folder, is_unfinished, read_run
 
 _ROOT = Path(__file__).parents[1]
@@ -47,9 +46,10 @@ def run(
             suite = file.name
         folder = Path(out or default_folder(name, bool(options.get("resume"))))
         options |= {"out": folder, "no_mlflow": not mlflow, "set": [f"{k}={_yaml(v)}" for k, v in (set or {}).items()]}
-        status, errors = _command(["run", str(suite), *_words(options)])
-    if status == 2:
-        raise InputError(re.split(r"(?im)^error: ", errors, maxsplit=1)[-1].strip())
+        refusal = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ncm-bench-")), "error.json")
+        status, errors = _command(["run", str(suite), *_words(options)], refusal)
+        if refusal.exists():
+            raise InputError(json.loads(refusal.read_bytes()))
     sys.stderr.write(errors)
     if status not in (0, 1) or not (folder / REPORT_FILE).exists() or is_unfinished(folder):
         raise StoppedError(f"the run in {folder} did not finish; call again with out={str(folder)!r} and resume=True")
@@ -71,12 +71,12 @@ def _words(options: Mapping[str, Any]) -> Iterator[str]:
                 yield flag if value is True else f"{flag}={value}"
 
 
-def _command(words: list[str]) -> tuple[int, str]:
+def _command(words: list[str], refusal: Path) -> tuple[int, str]:
     """Its status and its standard error. Its output goes to `sys.stdout`, which a notebook shows."""
     # Our own folder comes first, ahead of any `reports` or `suites` package of the caller's.
     path = os.pathsep.join([str(_ROOT), *(str(Path(each).absolute()) for each in sys.path)])
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    variables = {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": encoding}
+    variables = {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": encoding, ERROR_FILE: str(refusal)}
     options: dict[str, Any] = {"env": os.environ | variables, "encoding": encoding}
     with tempfile.TemporaryFile("w+", encoding=encoding, errors="replace") as errors:
         program = [sys.executable, str(_ROOT / "bench.py"), *words]

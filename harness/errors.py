@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec
 
+ERROR_FILE = "NCM_BENCH_ERROR_FILE"  # the variable by which `harness.run` asks its child for an error's message
+
 
 class InputError(Exception):
     """Bad input. The message names the file, the place and the fix; the command line prints it and exits 2."""

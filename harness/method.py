@@ -4,24 +4,20 @@ A method never times or counts itself. It marks its functions (`harness.nn.marks
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout
 from harness.kernels.categorical import Shaping
 from harness.kernels.penalties import Penalties
 from harness.nn.picker import Picker
 from harness.nn.prompt import Prompt
 from harness.schema import Schema
-
-if TYPE_CHECKING:
-    from harness.weights.checkpoint import Checkpoint
 
 UNDECIDED = -1  # in a traced step, a position that holds no token yet
 
@@ -110,7 +106,7 @@ class Stage:
 class Method(nn.Module, ABC):
     config_type: ClassVar[type[Schema]] = Schema
     settings_type: ClassVar[type[Settings]] = Settings
-    general_importer: ClassVar[bool] = False  # unless it is named, it yields a checkpoint to any other that takes it
+    fixed_config: ClassVar[Mapping[str, Any]] = {}  # keys that it sets itself, so that no suite may
     caveat: ClassVar[str] = ""  # what a reader of its times must know; every run that has the method notes it
 
     def __init__(self, config: Any, layout: Layout) -> None:
@@ -129,18 +125,3 @@ class Method(nn.Module, ABC):
 
     def stages(self) -> list[Stage]:
         return [Stage("model", 1.0, self, self.loss)]
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        """Whether another project wrote `folder` for this method. Only its `config.*` files are sure to be there."""
-        return False
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        """What to fetch from the hub for a folder that `recognises` accepts, as patterns relative to it."""
-        return ["*"]
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> "Checkpoint":
-        """Read a folder that `recognises` accepts. A task supplies the tokenizer and lengths that it leaves open."""
-        raise NotImplementedError

@@ -11,14 +11,14 @@ Pattern = Literal["block_diagonal", "two_level", "block_causal"]
 
 REACH: dict[Pattern, int] = {"block_diagonal": 0, "two_level": 1, "block_causal": sys.maxsize}
 
-# From a level's place, 0 to 1, and the ratio of the last length to the first, to its share of the growth.
+# From a level's rank, 0 to 1, and the ratio of the last length to the first, to its share of the growth.
 _GROWTH: dict[Schedule, Callable[[float, float], float]] = {
-    "exponential": lambda place, ratio: (ratio**place - 1) / (ratio - 1),
-    "quadratic": lambda place, _: place**2,
-    "cosine": lambda place, _: 1 - math.cos(math.pi / 2 * place),
-    "linear": lambda place, _: place,
-    "square_root": lambda place, _: math.sqrt(place),
-    "logarithmic": lambda place, ratio: math.log(1 + (ratio - 1) * place, ratio),
+    "exponential": lambda rank, ratio: (ratio**rank - 1) / (ratio - 1),
+    "quadratic": lambda rank, _: rank**2,
+    "cosine": lambda rank, _: 1 - math.cos(math.pi / 2 * rank),
+    "linear": lambda rank, _: rank,
+    "square_root": lambda rank, _: math.sqrt(rank),
+    "logarithmic": lambda rank, ratio: math.log(1 + (ratio - 1) * rank, ratio),
 }
 
 

@@ -1,14 +1,13 @@
 """Next-Concept Modeling: a tokenizer and a generator, their two training stages, and the sampler."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout
 from harness.errors import InputError
 from harness.kernels.categorical import draw
 from harness.method import Batch, Method, Stage
@@ -16,11 +15,8 @@ from harness.nn.cache import Cache
 from harness.nn.marks import constant, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
-from harness.weights.checkpoint import Checkpoint
 from ncm.config import NCMConfig, NCMSettings
 from ncm.generator import Generator
-from ncm.released import import_release
-from ncm.released_config import holds_release, read_release
 from ncm.tokenizer import Tokenizer
 
 
@@ -43,18 +39,6 @@ class NCM(Method):
             raise InputError(f"tokenizer.levels ends at {self.lengths[-1]}, but outputs have {layout.length} tokens")
         self.tokenizer = Tokenizer(config.tokenizer, layout.vocab_size)
         self.generator = Generator(config, layout)
-
-    @classmethod
-    def recognises(cls, folder: Path) -> bool:
-        return holds_release(folder)
-
-    @classmethod
-    def files_to_import(cls, folder: Path) -> list[str]:
-        return read_release(folder).files
-
-    @classmethod
-    def import_checkpoint(cls, folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-        return import_release(folder, task_codec)
 
     def stages(self) -> list[Stage]:
         share, tokenizer, identity = self.config.tokenizer.budget_share, self.tokenizer, self.config.tokenizer

@@ -13,9 +13,9 @@ from torch import Tensor
 from harness.data.text import Codec
 from harness.errors import InputError
 from harness.weights.checkpoint import Checkpoint
-from harness.weights.foreign import Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
+from harness.weights.foreign import Importer, Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
 from ncm.config import NCMConfig, TokenizerConfig
-from ncm.released_config import CONFIG, Release, read_release
+from ncm.released_config import CONFIG, Release, holds_release, read_release
 from ncm.released_text import ReleasedText
 from ncm.resampling import level0_strides
 
@@ -156,3 +156,6 @@ def _unigram(path: Path, stored: Any, keys: str, size: int) -> Tensor:
     if stored.shape != (size,) or not (stored.min() >= 0 and 0 < stored.sum() < torch.inf):
         raise InputError(f"{path}: {keys} is not a distribution over {size} choices; fetch the file again")
     return stored.double()
+
+
+IMPORTER = Importer(holds_release, lambda folder: read_release(folder).files, import_release)

@@ -20,6 +20,14 @@ BUILT_IN = {
         "speculative": "baselines.speculative:Speculative",
         "causal_lm": "baselines.causal_lm:CausalLM",
     },
+    "importer": {  # of other projects' checkpoints, by the name of the method that runs them
+        "ncm": "ncm.released:IMPORTER",
+        "ar": "baselines.importers.gpt2:GPT2",
+        "mdlm": "baselines.importers.dit:MDLM",
+        "duo": "baselines.importers.dit:DUO",
+        "distilled_duo": "baselines.importers.dit:DISTILLED_DUO",
+        "causal_lm": "baselines.importers.causal_lm:CAUSAL_LM",
+    },
     "task": {
         "sudoku": "suites.tasks.sudoku.task:Sudoku",
         "pairs": "suites.tasks.pairs:Pairs",

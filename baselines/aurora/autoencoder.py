@@ -24,7 +24,7 @@ class AutoencoderConfig(Schema):
 
 
 class _Reader(nn.Module):
-    """The output at a place sees the inputs up to that place, and no other query."""
+    """The output at a position sees the inputs up to that position, and no other query."""
 
     def __init__(self, shape: TransformerShape, length: int) -> None:
         super().__init__()
@@ -33,13 +33,13 @@ class _Reader(nn.Module):
     def cache(self, rows: int, most_at_once: int) -> Cache:
         return self.transformer.empty_cache(rows, self.length + most_at_once)
 
-    def forward(self, inputs: Tensor, places: Tensor, cache: Cache) -> Tensor:
-        """`inputs` [batch, count, width] at `places` follow those in `cache`."""
-        earlier = torch.arange(self.length, device=places.device) <= places[:, None]
-        self.transformer.store(inputs, places, cache, earlier, places[:1], as_memory=True)
-        seen = torch.cat([earlier, places == places[:, None]], dim=1)
+    def forward(self, inputs: Tensor, positions: Tensor, cache: Cache) -> Tensor:
+        """`inputs` [batch, count, width] at `positions` follow those in `cache`."""
+        earlier = torch.arange(self.length, device=positions.device) <= positions[:, None]
+        self.transformer.store(inputs, positions, cache, earlier, positions[:1], as_memory=True)
+        seen = torch.cat([earlier, positions == positions[:, None]], dim=1)
         queries = self.query.weight.expand(inputs.shape).contiguous()
-        return self.transformer(queries, places, cache, seen, offset=self.length)
+        return self.transformer(queries, positions, cache, seen, offset=self.length)
 
     def read_all(self, inputs: Tensor) -> Tensor:
         return self(inputs, torch.arange(self.length, device=inputs.device), self.cache(len(inputs), self.length))
@@ -75,10 +75,10 @@ class QueryAutoencoder(nn.Module):
         return (self.encoder.read_all(self.embedding(tokens)) - self.mean) / self.deviation
 
     @network("decoder", in_parts=True)
-    def logits(self, latents: Tensor, places: Tensor, cache: Cache) -> Tensor:
-        """For standardised `latents` at `places`, which follow those in the decoder's `cache`."""
+    def logits(self, latents: Tensor, positions: Tensor, cache: Cache) -> Tensor:
+        """For standardised `latents` at `positions`, which follow those in the decoder's `cache`."""
         inputs = torch.addcmul(self.mean, latents, self.deviation).to(self.embedding.weight.dtype)
-        return self._head(self.decoder(inputs, places, cache))
+        return self._head(self.decoder(inputs, positions, cache))
 
     @fused
     def _head(self, hidden: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from baselines.aurora.autoencoder import AutoencoderConfig, QueryAutoencoder
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.parts.diffusion import training_times
 from baselines.parts.left_to_right import (
-    Progress,
+    Written,
     block_before,
     block_masks,
     blocks_of,
@@ -31,6 +31,7 @@ from harness.train import parallel
 _MEDIAN_NOISE = 7.0  # as a multiple of the signal
 _CONSISTENCY_GRID = 16
 _TIME_SCALE = 10.0  # spreads the levels over the range of the time features
+_FIXED_CONFIG = {"tied_head": True, "head_bias": False}  # it predicts latents, so its backbone needs no head
 
 
 class AuroraConfig(BackboneConfig):
@@ -81,7 +82,7 @@ class Denoiser(nn.Module):
     def __init__(self, config: AuroraConfig, layout: Layout) -> None:
         super().__init__()
         width, rank = config.width, config.input_rank
-        self.backbone = Backbone(config.model_copy(update={"tied_head": True, "head_bias": False}), layout)
+        self.backbone = Backbone(config.model_copy(update=_FIXED_CONFIG), layout)
         self.clean_input, self.output = nn.Linear(width, width), nn.Linear(width, width)
         self.noisy_input = nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
         self.guess_input = nn.Linear(width, width, bias=False)
@@ -89,16 +90,16 @@ class Denoiser(nn.Module):
         nn.init.zeros_(self.guess_input.weight)
 
     @network("context", in_parts=True)
-    def remember(self, clean: Tensor, cache: Cache, places: Tensor, seen: Tensor) -> None:
-        x = self.backbone.embed(self.clean_input(self._scaled(clean)), places)
-        self.backbone.transformer.store(x, places, cache, seen, places[:1], self.backbone.condition(None))
+    def remember(self, clean: Tensor, cache: Cache, positions: Tensor, seen: Tensor) -> None:
+        x = self.backbone.embed(self.clean_input(self._scaled(clean)), positions)
+        self.backbone.transformer.store(x, positions, cache, seen, positions[:1], self.backbone.condition(None))
 
     def forward(
-        self, state: Tensor, guess: Tensor, level: Tensor, cache: Cache, places: Tensor, seen: Tensor, offset: Tensor
+        self, state: Tensor, guess: Tensor, level: Tensor, cache: Cache, positions: Tensor, seen: Tensor, offset: Tensor
     ) -> Tensor:
         """The clean latents of a noisy `state`, given the last `guess` at them or zeros."""
         x = self._inputs(state, guess)
-        return self.output(self.backbone.hidden(x, cache, _TIME_SCALE * level, places, seen, offset)).float()
+        return self.output(self.backbone.hidden(x, cache, _TIME_SCALE * level, positions, seen, offset)).float()
 
     @compiled
     def _inputs(self, state: Tensor, guess: Tensor) -> Tensor:
@@ -110,10 +111,10 @@ class Denoiser(nn.Module):
 
     def read_all(self, prompt: Prompt, clean: Tensor, block: int) -> "_AllBlocks":
         length = clean.shape[1]
-        places, cache = torch.arange(length, device=clean.device), self.backbone.cache_or_empty(prompt, 2 * length)
+        positions, cache = torch.arange(length, device=clean.device), self.backbone.cache_or_empty(prompt, 2 * length)
         for_clean, for_noisy = block_masks(length, block, clean.device)
-        self.remember(clean, cache, places, for_clean)
-        return _AllBlocks(self, cache, places, for_noisy)
+        self.remember(clean, cache, positions, for_clean)
+        return _AllBlocks(self, cache, positions, for_noisy)
 
 
 class _AllBlocks(NamedTuple):
@@ -121,19 +122,20 @@ class _AllBlocks(NamedTuple):
 
     denoiser: Denoiser
     cache: Cache
-    places: Tensor
+    positions: Tensor
     seen: Tensor
 
     def __call__(self, state: Tensor, guess: Tensor, level: Tensor) -> Tensor:
         """For as many of the first rows as `state` has."""
         cache = self.cache.fork(slice(len(state)))
-        return self.denoiser(state, guess, level, cache, self.places, self.seen, self.places[-1:] + 1)
+        return self.denoiser(state, guess, level, cache, self.positions, self.seen, self.positions[-1:] + 1)
 
 
 class Aurora(Method):
     config_type = AuroraConfig
+    fixed_config = _FIXED_CONFIG
     settings_type = AuroraSettings
-    places: Tensor
+    positions: Tensor
 
     def __init__(self, config: AuroraConfig, layout: Layout) -> None:
         super().__init__(config, layout)
@@ -141,7 +143,7 @@ class Aurora(Method):
         shape = TransformerShape.model_validate(keys | {"depth": config.autoencoder.depth})
         self.autoencoder = QueryAutoencoder(config.autoencoder, shape, layout)
         self.denoiser, self.average = Denoiser(config, layout), training_only(Denoiser(config, layout))
-        self.register_buffer("places", torch.arange(layout.length), persistent=False)
+        self.register_buffer("positions", torch.arange(layout.length), persistent=False)
 
     def stages(self) -> list[Stage]:
         share, autoencoder = self.config.autoencoder.budget_share, self.autoencoder
@@ -181,15 +183,15 @@ class Aurora(Method):
 
     def sample(self, batch: Batch, settings: AuroraSettings) -> Tensor:
         size = self.config.block
-        cache, progress = self._begin(batch.prompt, Guidance(settings.guidance)), Progress(batch, self.layout)
-        decoder_cache, latents = self._begin_decoding(progress.tokens), None
+        cache, written = self._begin(batch.prompt, Guidance(settings.guidance)), Written(batch, self.layout)
+        decoder_cache, latents = self._begin_decoding(written.tokens), None
         draws = settings.steps if settings.solver == "stochastic" else 1
-        for places, window in blocks_of(self.places, size):
-            noise = settings.temperature * batch.normal(draws, len(places), self.config.width)
-            latents, tokens = self._next_block(latents, cache, decoder_cache, places, window, noise, settings)
-            if progress.add(tokens):
+        for positions, window in blocks_of(self.positions, size):
+            noise = settings.temperature * batch.normal(draws, len(positions), self.config.width)
+            latents, tokens = self._next_block(latents, cache, decoder_cache, positions, window, noise, settings)
+            if written.add(tokens):
                 break
-        return progress.tokens
+        return written.tokens
 
     @graphed
     def _begin(self, prompt: Prompt, guidance: Guidance) -> Cache:
@@ -205,26 +207,26 @@ class Aurora(Method):
         last: Tensor | None,
         cache: Cache,
         decoder_cache: Cache,
-        places: Tensor,
+        positions: Tensor,
         window: int,
         noise: Tensor,
         settings: AuroraSettings,
     ) -> tuple[Tensor, Tensor]:
-        """Remember the `last` block's latents, then solve for those at `places` and decode them."""
+        """Remember the `last` block's latents, then solve for those at `positions` and decode them."""
         guidance = Guidance(settings.guidance)
         if last is not None:
-            before = block_before(places, self.config.block)
+            before = block_before(positions, self.config.block)
             self.denoiser.remember(guidance.rows(last), cache, before, seen_through(before, window))
-        levels = torch.linspace(1, 0, settings.steps + 1, device=places.device)
-        times, seen = time_at(levels), seen_through(places, window)
+        levels = torch.linspace(1, 0, settings.steps + 1, device=positions.device)
+        times, seen = time_at(levels), seen_through(positions, window)
         state, guess = noise[:, 0], torch.zeros_like(noise[:, 0])
         for step in range(settings.steps):
             inputs = guidance.rows(state).contiguous(), guidance.rows(guess * settings.self_conditioning)
-            guess = guidance.mix(self.denoiser(*inputs, levels[step : step + 1], cache, places, seen, places[:1]))
+            guess = guidance.mix(self.denoiser(*inputs, levels[step : step + 1], cache, positions, seen, positions[:1]))
             if step + 1 < settings.steps:
                 fresh = noise[:, step + 1] if settings.solver == "stochastic" else None
                 state = self._solve(state, guess, times[step : step + 2], fresh)
-        logits = self.autoencoder.logits(guess, places, decoder_cache)
+        logits = self.autoencoder.logits(guess, positions, decoder_cache)
         return guess, self.picker.pick(logits, logits.new_empty(0), Shaping(temperature=0.0))
 
     @compiled

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from harness.weights import hub
 from harness.weights.checkpoint import CONFIG, TOKENIZER, WEIGHTS, Checkpoint, read_tensors
 from harness.weights.foreign import (
     ForeignOptions,
+    Importer,
     Transfer,
     empty_unigram,
     load_torch_file,
@@ -27,7 +29,7 @@ from harness.weights.foreign import (
 
 Name = Literal["mdlm", "duo"]
 
-FILES = [f"{WEIGHTS}|*.ckpt", TOKENIZER]
+_FILES = [f"{WEIGHTS}|*.ckpt", TOKENIZER]
 _ROPE_BASE = 10_000.0
 _FREQUENCIES = "backbone.rotary_emb.inv_freq"
 _BLOCK_LAYERS = {
@@ -202,3 +204,20 @@ def _check_rotation(move: Transfer, options: _Options) -> None:
     ours = _ROPE_BASE ** (-torch.arange(half) / half)
     if stored.shape != ours.shape or not torch.allclose(stored.float(), ours, rtol=1e-2):
         raise InputError(f"{move.path}: {_FREQUENCIES} is not that of {options.n_heads} heads at base {_ROPE_BASE:g}")
+
+
+def _import_student(folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+    student = import_dit(folder, "duo", task_codec)
+    assert student.tensors is not None
+    tensors = {f"student.{name}": each for name, each in student.tensors.items()} | empty_unigram(student.layout)
+    return replace(student, config=student.config | {"has_teacher": False}, tensors=tensors)
+
+
+def _importer(method: Name) -> Importer:
+    return Importer(
+        partial(holds_dit, method=method), lambda _: _FILES, lambda folder, codec: import_dit(folder, method, codec)
+    )
+
+
+MDLM, DUO = _importer("mdlm"), _importer("duo")
+DISTILLED_DUO = replace(DUO, read=_import_student, general=True)  # a released student looks like any DUO

@@ -9,11 +9,20 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from baselines.importers.pretrained import check_context, eos_ids, pretrained_layout, read_config, text_tokenizer
+from baselines.importers.pretrained import FILES, eos_ids, pretrained_layout, read_config, text_tokenizer
+from baselines.parts.left_to_right import check_context
 from harness.data.text import Codec
 from harness.errors import InputError
 from harness.weights.checkpoint import CONFIG, WEIGHTS, Checkpoint, read_tensors
-from harness.weights.foreign import ForeignOptions, Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
+from harness.weights.foreign import (
+    ForeignOptions,
+    Importer,
+    Transfer,
+    empty_unigram,
+    load_torch_file,
+    tensors_in,
+    wanted_tensors,
+)
 
 _PICKLED_WEIGHTS = "pytorch_model.bin"
 _NORMS = {"ln_1": "attention_norm", "ln_2": "mlp_norm"}
@@ -112,3 +121,6 @@ def _move(move: Transfer, options: _Options) -> dict[str, Tensor]:
     move.layer("ln_f", "backbone.transformer.final_norm")
     move.layer("lm_head", "backbone.head")
     return move.finish()
+
+
+GPT2 = Importer(holds_gpt2, lambda _: FILES, import_gpt2)

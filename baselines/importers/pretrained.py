@@ -50,20 +50,11 @@ def pretrained_layout(
     return Layout(vocab_size, prompt_length, length, eos_id, eos_id or 0, packed, continues_prompt=True)
 
 
-def check_context(layout: Layout, context: int | None, where: str) -> None:
-    """No prompt stands as one token, and the last token of an output is never read."""
-    if context and (needed := max(layout.prompt_length, 1) + layout.length - 1) > context:
-        raise InputError(
-            f"{where}: the model has {context} positions, but the task needs {needed}; "
-            "lower task.prompt_length or task.length"
-        )
-
-
 def text_tokenizer(folder: Path, vocab_size: int) -> Tokenizer:
     """It opens prompts with a BOS wherever transformers would."""
-    from harness.metrics.judge import load_tokenizer  # transformers takes seconds to import
+    from harness.metrics.judge import load_auto_tokenizer  # transformers takes seconds to import
 
-    tokenizer = getattr(load_tokenizer(str(folder)), "backend_tokenizer", None)
+    tokenizer = getattr(load_auto_tokenizer(str(folder)), "backend_tokenizer", None)
     if tokenizer is None:
         raise InputError(f"{folder}: its text tokenizer exists only as Python code; add a tokenizer.json")
     if (size := tokenizer.get_vocab_size(with_added_tokens=False)) > vocab_size:

@@ -30,6 +30,6 @@ class SignalRatio(nn.Module):
         self.register_buffer("knots", torch.tensor(_ratios_by_level(vocab_size), dtype=torch.float32), persistent=False)
 
     def forward(self, alpha: Tensor) -> Tensor:
-        place = alpha.float() * _KNOTS
-        below = place.long().clamp(max=_KNOTS - 1)
-        return torch.lerp(self.knots[below], self.knots[below + 1], place - below)
+        knot = alpha.float() * _KNOTS
+        below = knot.long().clamp(max=_KNOTS - 1)
+        return torch.lerp(self.knots[below], self.knots[below + 1], knot - below)

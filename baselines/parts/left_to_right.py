@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.data.text import Layout
+from harness.errors import InputError
 from harness.method import UNDECIDED, Batch
 from harness.nn.transfers import Reader
 
@@ -32,7 +33,7 @@ def stopping(batch: Batch, layout: Layout) -> tuple[Tensor | None, bool]:
     return stops, layout.ends_at_eos and stops is None
 
 
-class Progress:
+class Written:
     """The tokens of a batch so far. It is done when its last row has ended.
 
     With `may_overrun`, a GPU says so one addition late, and that addition is dropped. This pays where an addition
@@ -75,11 +76,20 @@ def seen_through(positions: Tensor, window: int) -> Tensor:
     return torch.arange(window, device=positions.device)[None] <= positions[-1:]
 
 
-def blocks_of(places: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
-    """The places of each block, with the window that it reads."""
-    for index, own in enumerate(places.split(size)):
-        yield own, window_for((index + 1) * size, len(places))
+def blocks_of(positions: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
+    """The positions of each block, with the window that it reads."""
+    for index, own in enumerate(positions.split(size)):
+        yield own, window_for((index + 1) * size, len(positions))
 
 
-def block_before(places: Tensor, size: int) -> Tensor:
-    return places[:1] + torch.arange(-size, 0, device=places.device)
+def block_before(positions: Tensor, size: int) -> Tensor:
+    return positions[:1] + torch.arange(-size, 0, device=positions.device)
+
+
+def check_context(layout: Layout, context: int | None, where: str) -> None:
+    """No prompt stands as one token, and the last token of an output is never read."""
+    if context and (needed := max(layout.prompt_length, 1) + layout.length - 1) > context:
+        raise InputError(
+            f"{where}: the model has {context} positions, but the task needs {needed}; "
+            "lower task.prompt_length or task.length"
+        )

@@ -28,11 +28,11 @@ Names = Sequence[str]  # what one column may be called, the preferred name first
 
 
 class Record(NamedTuple):
-    place: str  # the file and line, for messages
+    where: str  # the file and line, for messages
     values: tuple[str | None, ...]  # `None` only for an optional column that is absent
 
 
-class Table(NamedTuple):
+class TextColumn(NamedTuple):
     """A column of texts, with all that stands beside it."""
 
     column: str
@@ -41,7 +41,7 @@ class Table(NamedTuple):
 
 
 class _Row(NamedTuple):
-    place: str
+    where: str
     header: Names
     cells: Sequence[Any]
     indices: list[int | None]  # of the wanted columns
@@ -97,17 +97,17 @@ def is_table(path: str | Path) -> bool:
     return Path(path).suffix.lower() in TABLES
 
 
-def read_table(path: str | Path, names: Names) -> Table:
+def read_table(path: str | Path, names: Names) -> TextColumn:
     """A table's column that has one of `names` or is its only one. The other columns may hold values of any type."""
     column, texts, others = "", [], []
     for row in _rows(path, [names], ()):
         own = row.header[row.indices[0] or 0]
         if own != _BARE_VALUE and plain_name(own) != plain_name(column := column or own):
-            raise InputError(f"{row.place}: found '{own}' where earlier rows have '{column}'; give all rows one column")
+            raise InputError(f"{row.where}: found '{own}' where earlier rows have '{column}'; give all rows one column")
         texts.append(_record(row).values[0] or "")
         others.append({name: cell for name, cell in zip(row.header, row.cells, strict=False) if name != own})
     found = dict.fromkeys(name for row in others for name in row)
-    return Table(column, texts, {name: [row.get(name) for row in others] for name in found})
+    return TextColumn(column, texts, {name: [row.get(name) for row in others] for name in found})
 
 
 def read_records(path: str | Path, required: Sequence[Names], optional: Sequence[Names] = ()) -> Iterator[Record]:
@@ -115,9 +115,9 @@ def read_records(path: str | Path, required: Sequence[Names], optional: Sequence
     return map(_record, _rows(path, required, optional))
 
 
-def select(row: Mapping[str, Any], place: str, required: Sequence[Names], optional: Sequence[Names] = ()) -> Record:
+def select(row: Mapping[str, Any], where: str, required: Sequence[Names], optional: Sequence[Names] = ()) -> Record:
     """Pick columns from one row. The keys of a nested object count as columns, and null is empty text."""
-    return _record(_object_row(row, place, required, optional))
+    return _record(_object_row(row, where, required, optional))
 
 
 def plain_name(name: str) -> str:
@@ -125,12 +125,12 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def check_characters(text: str, place: str) -> None:
+def check_characters(text: str, where: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
         half = ascii(text[error.start])
-        raise InputError(f"{place}: {half} is only half of a character; complete it or remove it") from None
+        raise InputError(f"{where}: {half} is only half of a character; complete it or remove it") from None
 
 
 def load_plain_pickle(path: str | Path) -> Any:
@@ -163,33 +163,33 @@ def _rows(path: str | Path, required: Sequence[Names], optional: Sequence[Names]
     if suffix in DELIMITED:
         return _rows_under_header(path, required, optional)
     rows = _json_rows(path) if suffix in JSON else _parquet_rows(path)
-    return (_object_row(row, place, required, optional) for place, row in rows)
+    return (_object_row(row, where, required, optional) for where, row in rows)
 
 
-def _object_row(row: Any, place: str, required: Sequence[Names], optional: Sequence[Names]) -> _Row:
+def _object_row(row: Any, where: str, required: Sequence[Names], optional: Sequence[Names]) -> _Row:
     row = row if isinstance(row, Mapping) else {_BARE_VALUE: row}
     cells = [(key, value) for key, value in row.items() if not isinstance(value, dict)]
     cells += [cell for value in row.values() if isinstance(value, dict) for cell in value.items() if cell[0] not in row]
     header = [key for key, _ in cells]
-    indices = _locate(header, required, optional, place) or _only_column(header, required, optional)
+    indices = _locate(header, required, optional, where) or _only_column(header, required, optional)
     if not indices:
-        raise InputError(f"{place}: {_missing_columns(header, required)}")
+        raise InputError(f"{where}: {_missing_columns(header, required)}")
     for key, value in (cells[index] for index in indices if index is not None):
         if not isinstance(value, str | None):
-            raise InputError(f"{place}: '{key}' holds {type(value).__name__}, not text; store it as a string")
-        check_characters(value or "", place)
-    return _Row(place, header, [value for _, value in cells], indices)
+            raise InputError(f"{where}: '{key}' holds {type(value).__name__}, not text; store it as a string")
+        check_characters(value or "", where)
+    return _Row(where, header, [value for _, value in cells], indices)
 
 
 def _record(row: _Row) -> Record:
-    return Record(row.place, tuple(None if index is None else row.cells[index] or "" for index in row.indices))
+    return Record(row.where, tuple(None if index is None else row.cells[index] or "" for index in row.indices))
 
 
 def _is_name(cell: str) -> bool:
     return plain_name(cell).isidentifier()
 
 
-def _locate(header: Names, required: Sequence[Names], optional: Sequence[Names], place: str) -> list[int | None]:
+def _locate(header: Names, required: Sequence[Names], optional: Sequence[Names], where: str) -> list[int | None]:
     """The index of each wanted column, or nothing if a required one is absent."""
     plain = [plain_name(name) for name in header]
     found = [next((name for name in map(plain_name, names) if name in plain), None) for names in (*required, *optional)]
@@ -197,7 +197,7 @@ def _locate(header: Names, required: Sequence[Names], optional: Sequence[Names],
         return []
     for name in filter(None, found):
         if plain.count(name) > 1:
-            raise InputError(f"{place}: more than one column is called '{name}'; rename all but one")
+            raise InputError(f"{where}: more than one column is called '{name}'; rename all but one")
     return [None if name is None else plain.index(name) for name in found]
 
 
@@ -219,8 +219,8 @@ def _json_rows(path: str | Path) -> Iterator[tuple[str, Any]]:
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
-            place = f"{path}, line {first_line + error.lineno - 1}"
-            raise InputError(f"{place}: not JSON ({error.msg}); write one object on each line, or one array") from None
+            where = f"{path}, line {first_line + error.lineno - 1}"
+            raise InputError(f"{where}: not JSON ({error.msg}); write one object on each line, or one array") from None
         except (RecursionError, ValueError):
             raise InputError(f"{path}, line {first_line}: nested too deeply, or a number too long; remove it") from None
 
@@ -289,17 +289,17 @@ def _rows_under_header(path: str | Path, required: Sequence[Names], optional: Se
     quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line, width, needed)
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     for number, _, row in _delimited_rows(path, delimiter, strict=True, quoting=quoting):
-        place = f"{path}, line {number}"
+        where = f"{path}, line {number}"
         if number <= header_line:
             continue
         if not "".join(row).strip():
             if width == 1:  # with no other column, an empty row is an empty text
-                yield _Row(place, header, [""], indices)
+                yield _Row(where, header, [""], indices)
         elif len(row) < needed or "".join(row[width:]).strip():
             advice = f"give every row those columns, and put cells that hold {delimiter!r} in quotes"
-            raise InputError(f"{place}: {len(row)} cells under a header of {width}; {advice}")
+            raise InputError(f"{where}: {len(row)} cells under a header of {width}; {advice}")
         else:
-            yield _Row(place, header, row, indices)
+            yield _Row(where, header, row, indices)
 
 
 def _is_quoted_tsv(path: str | Path, header_line: int, width: int, needed: int) -> bool:

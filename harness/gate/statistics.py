@@ -37,9 +37,9 @@ def is_gross(ratio: Ratio, threshold: float) -> bool:
 
 
 def between_runs(base: Sequence[float], new: Sequence[float], drift: float, level: float) -> Ratio:
-    """Yuen's interval on log times, stretched over both readings of `drift`, the reference workload's own ratio.
+    """Yuen's interval on log times, stretched over both readings of `drift`, the calibration's own ratio.
 
-    The machine may have slowed the sampler as it did the reference, or not at all, and no run can say which.
+    The machine may have slowed the sampler as it did the calibration, or not at all, and no run can say which.
     """
     ratio = float(np.median(new) / np.median(base))
     if min(len(base), len(new)) < 2:

@@ -35,7 +35,7 @@ class Judge:
         return self.model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
 
 
-def load_tokenizer(name: str) -> Any:
+def load_auto_tokenizer(name: str) -> Any:
     tokenizer = _from_pretrained(AutoTokenizer, name)
     # From a folder with a config alone, transformers builds a tokenizer without a vocabulary.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -58,7 +58,7 @@ def load_judge(name: str) -> Judge:
 def _load(name: str, dtype: str, device: torch.device) -> Judge:
     if type(_from_pretrained(AutoConfig, name)) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         raise _not_causal(name)
-    tokenizer = load_tokenizer(name)
+    tokenizer = load_auto_tokenizer(name)
     model, report = _from_pretrained(
         AutoModelForCausalLM, name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
     )

@@ -108,9 +108,9 @@ def _score_alone(
 
 
 def _diversity(texts: list[str], tokenizer: str, length: int | None) -> dict[str, Score]:
-    from harness.metrics.judge import load_tokenizer  # torch is slow to import
+    from harness.metrics.judge import load_auto_tokenizer  # torch is slow to import
 
-    encode = load_tokenizer(tokenizer).encode
+    encode = load_auto_tokenizer(tokenizer).encode
     ids = [encode(text, add_special_tokens=False, verbose=False)[:length] for text in texts]
     settings = f"tokenizer:{tokenizer}" + (f"|length:{length}" if length else "")
     scores = diversity(ids)

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.runner.plan import Plan, with_cells
-from harness.store.protocol import DATA_PLACES
+from harness.store.protocol import DATA_LOCATIONS
 from harness.suite.cell import CellSpec
 from harness.workers.executor import WORKER_TERMS
 
@@ -73,7 +73,7 @@ def with_kept_cells(plan: Plan, cells: list[dict[str, Any]]) -> Plan:
 def _terms(info: dict[str, Any]) -> dict[str, Any]:
     suite = info["suite"]
     terms = {f"the suite's {key}": value for key, value in suite.items() if key not in _FREE_TO_CHANGE}
-    terms |= {f"task.{key}": value for key, value in suite["task"].items() if key not in (*DATA_PLACES, "kind")}
+    terms |= {f"task.{key}": value for key, value in suite["task"].items() if key not in (*DATA_LOCATIONS, "kind")}
     terms |= {"the data": info["task"]["data_hash"], "the list of models": list(info["models"])}
     for name, model in info["models"].items():
         terms[f"the weights of {name}"] = {"weights": model["weights_hash"], "tokenizer": model["tokenizer_hash"]}

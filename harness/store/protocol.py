@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.store.folder import Run
 
-DATA_PLACES = ("name", "data", "test", "train", "release", "hub", "files")  # of the data, whose content is hashed
+DATA_LOCATIONS = ("name", "data", "test", "train", "release", "hub", "files")  # of the data, whose content is hashed
 # A count of texts, and the tokenizer that a ROUGE signature means where it names none.
 _BESIDE_THE_POINT = r"\|texts-too-short:\d+|\|tok:ascii"
 
@@ -17,9 +17,9 @@ def protocol(run: Run) -> dict[str, Any]:
     return {
         "data": info["task"]["data_hash"][:12],
         **{key: suite.get(key) for key in ("seed", "seeds")},
-        **{f"task.{key}": value for key, value in suite.get("task", {}).items() if key not in DATA_PLACES},
+        **{f"task.{key}": value for key, value in suite.get("task", {}).items() if key not in DATA_LOCATIONS},
         **{f"the scoring of {name}": text for name, text in signatures.items()},
-        "the version of the reference workload": info.get("reference_version"),
+        "the version of the calibration": info.get("reference_version"),
     }
 
 

@@ -78,7 +78,8 @@ def departures_of(overrides: Iterable[tuple[str, Any]], suite: Mapping[str, Any]
         stated: Any = reduce(lambda part, name: part.get(name, ...) if isinstance(part, Mapping) else ..., path, suite)
         # Random weights stand for any of their shape, and the suite leaves it to the user to find real ones.
         stands_in = path[0] == "models" and path[2:] == ["weights"] and "random" in (stated, value)
-        if path[0] in ("task", "network", "train", "split", "models") and value != stated and not stands_in:
+        harmless = stands_in or (path[0] == "models" and path[2:] == ["label"])
+        if path[0] in ("task", "network", "train", "split", "models") and value != stated and not harmless:
             found.append(f"--set {key}")
     return found
 

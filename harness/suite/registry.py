@@ -20,7 +20,7 @@ from harness.schema import unknown
 from harness.system.common_names import is_ours
 from harness.system.held_sources import HELD, HeldLoader, hold
 
-Kind = Literal["method", "task"]
+Kind = Literal["method", "task", "importer"]
 FILE_MODULE_PREFIX = "ncm_bench_plugin_"
 
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib")))
@@ -91,8 +91,8 @@ def faults_reported(what: str, wherever_raised: bool = True) -> Iterator[None]:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
         if not (frames or wherever_raised):
             raise
-        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise InputError(f"{what}: {type(error).__name__}: {error}{place}") from error
+        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        raise InputError(f"{what}: {type(error).__name__}: {error}{where}") from error
 
 
 def _is_users(file: str) -> bool:

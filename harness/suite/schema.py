@@ -72,6 +72,7 @@ class Thresholds(Schema):
 
 class Model(Schema):
     method: str | None = None  # by default, the model's name
+    label: str | None = None  # what figures and tables call it; by default its name
     weights: str | HubFolder | None = None  # by default, where `train` puts them
     task: dict[str, Any] | None = None  # in place of the suite's, for a model that is only timed
     config: dict[str, Any] = Field(default_factory=dict)
@@ -162,8 +163,8 @@ class Suite(Schema):
         key = "models", model, "weights"
         if states(command_line, key):
             return Statements(frozenset(), command_line, overridden=False)
-        place = max((number for number, keys in enumerate(files) if states(keys, key)), default=len(files) - 1)
-        after = command_line.union(*files[place + 1 :])
+        naming = max((number for number, keys in enumerate(files) if states(keys, key)), default=len(files) - 1)
+        after = command_line.union(*files[naming + 1 :])
         bearing = [
             ("task",),
             ("network",),
@@ -171,7 +172,7 @@ class Suite(Schema):
             ("seed",),
             *(("models", model, each) for each in ("method", "config")),
         ]
-        return Statements(files[place], after, overridden=any(states(after, each) for each in bearing))
+        return Statements(files[naming], after, overridden=any(states(after, each) for each in bearing))
 
     def default_weights_folder(self) -> Path:
         return Path("checkpoints", self.name)

@@ -1,5 +1,6 @@
 """Which weights a model of a suite is measured on."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def open_weights(
     """Inherited weights give way to those that `train` made for this suite, where these are closer to what it says."""
     named = None if weights else suite.statements_around_weights(name)
     checkpoint = open_checkpoint(weights_of(suite, name, weights), suite.declared_method(name), task_codec)
+    _refuse_fixed_keys(suite, name, checkpoint)
     fit = Fit(suite, task, name, checkpoint, named)
     if named and named.overridden and holds_checkpoint(folder := trained_folder(suite, name)):
         trained = open_checkpoint(str(folder), suite.declared_method(name), task_codec)
@@ -58,4 +60,16 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
 
 def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
-    return Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+    checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+    _refuse_fixed_keys(suite, name, checkpoint)
+    return checkpoint
+
+
+def _refuse_fixed_keys(suite: Suite, name: str, checkpoint: Checkpoint) -> None:
+    """The `network` that all models share may have such a key, if it says what the method does anyway."""
+    for key, value in checkpoint.method_type.fixed_config.items():
+        fixed = f"{checkpoint.method} always has {key}: {json.dumps(value)}"
+        if key in suite.models[name].config:
+            raise InputError(f"suite {suite.name}: models.{name}.config.{key}: {fixed}; remove the key")
+        if suite.network.get(key, value) != value:
+            raise InputError(f"suite {suite.name}: network.{key}: {fixed}; move the key to the other models' `config`")

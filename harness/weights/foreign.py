@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,13 +11,23 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.data.text import Layout
+from harness.data.text import Codec, Layout
 from harness.errors import InputError
 from harness.schema import Schema
 from harness.weights.checkpoint import Checkpoint
 
 Convert = Callable[[Tensor], Tensor]
 _NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Importer:
+    """Reads the folders that another project wrote for one method. It is registered under that method's name."""
+
+    recognises: Callable[[Path], bool]  # only the folder's `config.*` files are sure to be there
+    files: Callable[[Path], list[str]]  # what to fetch from the hub, as patterns relative to the folder
+    read: Callable[[Path, Callable[[], Codec] | None], Checkpoint]  # a task's codec fills in what is left open
+    general: bool = False  # unless its method is named, it yields a folder to any other that takes it
 
 
 class ForeignOptions(Schema):
@@ -78,8 +89,8 @@ def tensors_in(path: Path, stored: dict[str, Any], key: str | None = None) -> di
     """The named tensors that the file at `path` holds, at its top or under `key`."""
     tensors = stored if key is None else stored.get(key)
     if not isinstance(tensors, dict) or not all(isinstance(each, Tensor) for each in tensors.values()):
-        place = "" if key is None else f" under the key '{key}'"
-        raise InputError(f"{path}: holds no dictionary of tensors{place}; give the released file")
+        where = "" if key is None else f" under the key '{key}'"
+        raise InputError(f"{path}: holds no dictionary of tensors{where}; give the released file")
     return tensors
 
 

@@ -21,6 +21,7 @@ from harness.weights.checkpoint import (
     holds_checkpoint,
     read_checkpoint,
 )
+from harness.weights.foreign import Importer
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 _FILE_SUFFIXES = (".pt", ".ckpt", ".bin", ".safetensors", ".json", ".yaml", ".yml")
@@ -34,7 +35,7 @@ def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: Cal
     folder = local_folder(str(source))
     if holds_checkpoint(folder):
         return read_checkpoint(folder, method)
-    return _import(folder, _importer(folder, method, str(folder)), task_codec, str(folder))
+    return _import(folder, *_method_for(folder, method, str(folder)), task_codec, str(folder))
 
 
 def on_hub(source: str | HubFolder) -> HubFolder | None:
@@ -80,34 +81,42 @@ def _open_on_hub(source: HubFolder, method: str | None, task_codec: Callable[[],
     if holds_checkpoint(folder):
         fetch([WEIGHTS, TOKENIZER, INPUTS], commit)
         return replace(read_checkpoint(folder, method), source=name)
-    importer = _importer(folder, method, name)
-    wanted = registry.resolve("method", importer).files_to_import(folder)
+    method, importer = _method_for(folder, method, name)
+    wanted = importer.files(folder)
     while wanted:  # in `first|second`, the second is fetched only if nothing matches the first
         choices = [each.partition("|") for each in wanted]
         fetch([first for first, _, _ in choices], commit)
         wanted = [others for first, _, others in choices if others and not any(folder.glob(first))]
-    return _import(folder, importer, task_codec, name)
+    return _import(folder, method, importer, task_codec, name)
 
 
-def _import(folder: Path, method: str, task_codec: Callable[[], Codec] | None, name: str) -> Checkpoint:
-    checkpoint = registry.resolve("method", method).import_checkpoint(folder, task_codec)
-    return replace(checkpoint, method=method, source=name)
+def _import(
+    folder: Path, method: str, importer: Importer, task_codec: Callable[[], Codec] | None, name: str
+) -> Checkpoint:
+    return replace(importer.read(folder, task_codec), method=method, source=name)
 
 
-def _importer(folder: Path, method: str | None, name: str) -> str:
-    """The method that reads another project's `folder`."""
-    if method is not None and registry.resolve("method", method).recognises(folder):
-        return method
-    types = {each: registry.resolve("method", each) for each in registry.names("method")}
-    able = [each for each, kind in types.items() if kind.recognises(folder)]
+def _importer_of(method: str) -> Importer | None:
+    """Its own, or else that of its nearest base class, so that a subclass with a new sampler opens released weights."""
+    names = {registry.resolve("method", name): name for name in registry.names("importer")}
+    name = next((names[base] for base in registry.resolve("method", method).__mro__ if base in names), None)
+    return registry.resolve("importer", name) if name else None
+
+
+def _method_for(folder: Path, method: str | None, name: str) -> tuple[str, Importer]:
+    """The method that runs another project's `folder`, and the importer that reads it."""
+    if method is not None and (own := _importer_of(method)) and own.recognises(folder):
+        return method, own
+    importers = {each: registry.resolve("importer", each) for each in registry.names("importer")}
+    able = [each for each, importer in importers.items() if importer.recognises(folder)]
     if not able:
         raise InputError(f"{name}: {_why_unknown(folder)}")
     if method is not None:
         raise InputError(f"{name} holds weights for the method {' or '.join(able)}, not {method}")
-    able = [each for each in able if not types[each].general_importer] or able
+    able = [each for each in able if not importers[each].general] or able
     if len(able) > 1:
         raise InputError(f"{name}: its config does not tell whether the method is {' or '.join(able)}; name the method")
-    return able[0]
+    return able[0], importers[able[0]]
 
 
 def _why_unknown(folder: Path) -> str:

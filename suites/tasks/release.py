@@ -34,9 +34,9 @@ def read_release(release: Release, layouts: dict[str, str]) -> tuple[Path, list[
     return folder / name, inputs, references
 
 
-def token_ids(row: Any, place: str, vocab_size: int) -> list[int]:
+def token_ids(row: Any, where: str, vocab_size: int) -> list[int]:
     if not isinstance(row, list | tuple) or not all(isinstance(id_, int) and 0 <= id_ < vocab_size for id_ in row):
-        raise InputError(f"{place}: not a list of token ids below {vocab_size}; give the release's own file")
+        raise InputError(f"{where}: not a list of token ids below {vocab_size}; give the release's own file")
     return list(row)
 
 

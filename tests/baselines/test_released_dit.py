@@ -70,6 +70,13 @@ def test_a_written_checkpoint_gives_the_logits_of_its_tensors(write, weights):
     assert_matches(logits(write(), "mdlm", TOKENS), plain_logits(weights, 0 * SIGMA))
 
 
+def test_a_subclass_opens_the_released_weights_of_its_base(write, weights, tmp_path):
+    (tmp_path / "mine.py").write_text("from baselines.duo import DUO\nclass Mine(DUO): pass\n")
+    method = f"{tmp_path / 'mine.py'}:Mine"
+    assert type(load(write(), method).build()).__name__ == "Mine"
+    assert_matches(logits(write(), method, TOKENS, SIGMA), plain_logits(weights))
+
+
 def test_the_plain_arithmetic_and_the_written_layout_are_the_authors(shared, expected, weights):
     theirs = load_file(shared / "fixtures/dit/model.safetensors")
     assert_matches(dit_logits(theirs, 3, expected["noisy"], expected["sigma"]), expected["logits"])

@@ -42,3 +42,8 @@ def test_a_script_gets_the_results_and_keeps_its_own_state(tmp_path, monkeypatch
 def test_bad_input_is_raised_with_its_message(tmp_path):
     with pytest.raises(InputError, match=r"^.*unknown suite 'dmeo'"):
         harness.run("dmeo", tmp_path / "run")
+
+
+def test_a_mistaken_option_is_raised_without_the_usage_text(tmp_path):
+    with pytest.raises(InputError, match=r"^Invalid value for '--samples'"):
+        harness.run("demo", tmp_path / "run", samples="many")

@@ -106,9 +106,9 @@ def explained(comfort: str = "", doing: str = "log to", advice: str = _ADVICE) -
     except InputError:
         raise
     except Exception as error:  # each database driver and artifact store has errors of its own
-        place = os.environ.get("MLFLOW_TRACKING_URI") or "./mlflow.db"
+        where = os.environ.get("MLFLOW_TRACKING_URI") or "./mlflow.db"
         cause = str(error).partition("\n")[0]
-        raise InputError(public(f"MLflow cannot {doing} {place} ({cause}). {comfort}{advice}")) from None
+        raise InputError(public(f"MLflow cannot {doing} {where} ({cause}). {comfort}{advice}")) from None
 
 
 def _ui_command(store: str) -> str:

@@ -18,7 +18,7 @@ SEPARATORS = re.compile(r"""[\s,;|/+:"'\[\]]""")
 RULE = re.compile(r"[-=]*")
 LABEL = re.compile(r"""[\s"']*(#.*|(grid|puzzle|sudoku|board)\W*\d{1,7}\W*)""", re.IGNORECASE)
 
-Entry = tuple[str, bytes, bytes | None]  # the place, the clues and the solution given there
+WrittenPuzzle = tuple[str, bytes, bytes | None]  # the file and line, the clues and the solution given there
 
 
 def read_puzzles(path: str, size: int) -> list[Puzzle]:
@@ -36,55 +36,55 @@ def release_puzzles(release: Release, size: int) -> list[Puzzle]:
     path, prompts, targets = read_release(release, {"puzzles.pickle": "solutions.pickle"})
     puzzles = []
     for number, rows in enumerate(zip(prompts, targets, strict=True), 1):
-        place = f"{path}, row {number}"
-        clues, solution = ("".join(SYMBOLS[id_] for id_ in token_ids(row, place, len(SYMBOLS))) for row in rows)
-        puzzles.append(_checked(place, _grid(clues.strip(BOS), size, place), _grid(solution, size, place)))
+        where = f"{path}, row {number}"
+        clues, solution = ("".join(SYMBOLS[id_] for id_ in token_ids(row, where, len(SYMBOLS))) for row in rows)
+        puzzles.append(_checked(where, _grid(clues.strip(BOS), size, where), _grid(solution, size, where)))
     return puzzles
 
 
 def typed_puzzle(text: str, size: int) -> bytes:
     """The clues of a puzzle typed on one line, or pasted as a board."""
-    place = "the prompt"
-    clues = _grid("".join(line for line in text.splitlines() if not _is_rule(line)), size, place)
-    return _checked(place, clues, None)[0]
+    where = "the prompt"
+    clues = _grid("".join(line for line in text.splitlines() if not _is_rule(line)), size, where)
+    return _checked(where, clues, None)[0]
 
 
-def _entries(path: str, size: int) -> Iterator[Entry]:
+def _entries(path: str, size: int) -> Iterator[WrittenPuzzle]:
     if is_table(path):
         try:
-            for place, (clues, solution) in read_records(path, [PUZZLE_COLUMNS], [SOLUTION_COLUMNS]):
+            for where, (clues, solution) in read_records(path, [PUZZLE_COLUMNS], [SOLUTION_COLUMNS]):
                 if clues or solution:
-                    yield place, _grid(clues or "", size, place), _grid(solution, size, place) if solution else None
+                    yield where, _grid(clues or "", size, where), _grid(solution, size, where) if solution else None
             return
         except NoHeader:
             pass
     yield from _line_entries(read_lines(path), path, size)
 
 
-def _line_entries(lines: Iterable[str], path: str, size: int) -> Iterator[Entry]:
+def _line_entries(lines: Iterable[str], path: str, size: int) -> Iterator[WrittenPuzzle]:
     area = size * size
-    block, block_place, started = b"", "", False
+    block, block_where, started = b"", "", False
     for number, line in enumerate(lines, 1):
-        place = f"{path}, line {number}"
+        where = f"{path}, line {number}"
         if _is_rule(line):
             continue
         if not block and (LABEL.fullmatch(line) or (not started and _is_title(line, area))):
             continue
         started = True
-        cells = b"" if LABEL.fullmatch(line) else _cells(line, place)
+        cells = b"" if LABEL.fullmatch(line) else _cells(line, where)
         if len(cells) == size:
-            block, block_place = block + cells, block_place if block else place
+            block, block_where = block + cells, block_where if block else where
             if len(block) == area:
-                yield block_place, block, None
+                yield block_where, block, None
                 block = b""
         elif block:
-            raise InputError(f"{place}: row {len(block) // size + 1} of a grid has {len(cells)} cells; give it {size}")
+            raise InputError(f"{where}: row {len(block) // size + 1} of a grid has {len(cells)} cells; give it {size}")
         elif len(cells) in (area, 2 * area):
-            yield place, cells[:area], cells[area:] or None
+            yield where, cells[:area], cells[area:] or None
         else:
-            raise _wrong_count(len(cells), size, place)
+            raise _wrong_count(len(cells), size, where)
     if block:
-        raise InputError(f"{block_place}: this grid ends after {len(block) // size} rows; give it {size}")
+        raise InputError(f"{block_where}: this grid ends after {len(block) // size} rows; give it {size}")
 
 
 def _is_rule(line: str) -> bool:
@@ -102,37 +102,37 @@ def _mostly_cells(line: str) -> bool:
     return sum(character in "0123456789." for character in line) > max(24, sum(map(str.isalpha, line)))
 
 
-def _cells(text: str, place: str) -> bytes:
+def _cells(text: str, where: str) -> bytes:
     marks = SEPARATORS.sub("", text)
     if stray := next((mark for mark in marks if mark not in "123456789" + BLANKS), None):
-        raise InputError(f"{place}: {stray!r} is not a cell; write digits, with 0 or . for a blank")
+        raise InputError(f"{where}: {stray!r} is not a cell; write digits, with 0 or . for a blank")
     return bytes(0 if mark in BLANKS else int(mark) for mark in marks)
 
 
-def _grid(text: str, size: int, place: str) -> bytes:
-    cells = _cells(text, place)
+def _grid(text: str, size: int, where: str) -> bytes:
+    cells = _cells(text, where)
     if len(cells) != size * size:
-        raise _wrong_count(len(cells), size, place)
+        raise _wrong_count(len(cells), size, where)
     return cells
 
 
-def _wrong_count(count: int, size: int, place: str) -> InputError:
+def _wrong_count(count: int, size: int, where: str) -> InputError:
     other = 9 if size == 6 else 6
     fits_other = count in (other, other**2, 2 * other**2)
     advice = f"use a task of size {other}" if fits_other else "write every cell, with 0 or . for a blank"
-    return InputError(f"{place}: {count} cells, but a {size}x{size} puzzle has {size * size}; {advice}")
+    return InputError(f"{where}: {count} cells, but a {size}x{size} puzzle has {size * size}; {advice}")
 
 
-def _checked(place: str, clues: bytes, given: bytes | None) -> Puzzle:
+def _checked(where: str, clues: bytes, given: bytes | None) -> Puzzle:
     if max(clues) ** 2 > len(clues):
-        raise InputError(f"{place}: the digit {max(clues)} is too large for this board; correct it")
+        raise InputError(f"{where}: the digit {max(clues)} is too large for this board; correct it")
     if problem := clash(clues):
-        raise InputError(f"{place}: the clues contradict each other ({problem}); correct them")
+        raise InputError(f"{where}: the clues contradict each other ({problem}); correct them")
     found = solutions(clues, limit=2)
     if not found:
-        raise InputError(f"{place}: the puzzle has no solution; correct its clues")
+        raise InputError(f"{where}: the puzzle has no solution; correct its clues")
     if len(found) > 1:
-        raise InputError(f"{place}: the puzzle has more than one solution, so no answer can be scored; add clues")
+        raise InputError(f"{where}: the puzzle has more than one solution, so no answer can be scored; add clues")
     if given is not None and given != found[0]:
-        raise InputError(f"{place}: the given solution does not solve the puzzle; correct it or leave it out")
+        raise InputError(f"{where}: the given solution does not solve the puzzle; correct it or leave it out")
     return clues, found[0]

@@ -97,9 +97,9 @@ class Sudoku(Task):
         """With the digits relabelled in the order in which they first appear."""
         digits = np.arange(1, self.size + 1)
         holds = prompts[:, :, None] == digits
-        first_places = np.where(holds.any(1), holds.argmax(1), prompts.shape[1])
+        first_positions = np.where(holds.any(1), holds.argmax(1), prompts.shape[1])
         labels = np.tile(np.arange(len(SYMBOLS)), (len(prompts), 1))
-        labels[:, digits] = 1 + first_places.argsort(1).argsort(1)
+        labels[:, digits] = 1 + first_positions.argsort(1).argsort(1)
         return np.take_along_axis(labels, prompts, axis=1)
 
     def never_trains_on(self, examples: list[Example]) -> bool:
