@@ -34,7 +34,7 @@ def quick_workers():
     """Hundreds of tiny runs would each loop, calibrate and collect garbage. Workers in other processes still do."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("harness.workers.worker.LEAST_SECONDS", 0.0)
-        patch.setattr("harness.measure.calibration.Reference._read", lambda _: 0.1)
+        patch.setattr("harness.measure.calibration.Calibration._read", lambda _: 0.1)
         if not torch.cuda.is_available():
             patch.setattr("harness.workers.worker.gc", mock.Mock())
         yield
