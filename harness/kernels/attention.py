@@ -15,7 +15,8 @@ KeysAndValues = tuple[Tensor, Tensor]  # [batch, heads, slots, head width]
 
 
 class Heads(NamedTuple):
-    number: int
+    queries: int
+    keys: int  # and values. Each serves an equal group of the query heads.
     width: int  # of one
     query_scale: Tensor | None  # the weights of the RMS norms, if there are any
     key_scale: Tensor | None
@@ -46,14 +47,14 @@ def spelled_out(sight: Sight, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 
 @operation("attention", compiles=False)
-def rotation_at(positions: Tensor, frequencies: Tensor, dtype: torch.dtype) -> Rotation:
+def rotation_at(positions: Tensor, frequencies: Tensor, amplitude: float, dtype: torch.dtype) -> Rotation:
     angles = positions[..., None, None] * frequencies
-    return angles.cos().to(dtype), angles.sin().to(dtype)
+    return (amplitude * angles.cos()).to(dtype), (amplitude * angles.sin()).to(dtype)
 
 
 @operation("attention")
 def attend(projected: Tensor, heads: Heads, sight: Sight, stored: KeysAndValues | None) -> Tensor | None:
-    """The mixed values [batch, length, width] for `projected` [batch, length, 3 * width]: queries, keys and values.
+    """The mixed values [batch, length, width] for `projected` [batch, length, more]: queries, keys and values.
 
     The keys and values are written to `stored`. Where there are no queries, that is all.
     """
@@ -86,12 +87,21 @@ def attend_in_prompt(projected: Tensor, heads: Heads, sight: Sight, room: int) -
     return (packing.pack(mixed) if packing else mixed).flatten(2), stored
 
 
-@operation(compiles=False, in_training=True)
 def _split(projected: Tensor, heads: Heads, rotation: Rotation | None) -> tuple[Tensor | None, Tensor, Tensor]:
     """Queries, if there are any, keys and values: [batch, length, heads, head width] each."""
-    *queries, keys, values = projected.unflatten(-1, (-1, heads.number, heads.width)).unbind(2)
-    own = _positioned(queries[0], heads.query_scale, heads.norm_eps, rotation) if queries else None
-    return own, _positioned(keys, heads.key_scale, heads.norm_eps, rotation), values
+    by_head = projected.unflatten(-1, (-1, heads.width))
+    queries, keys, values = by_head.split([by_head.shape[2] - 2 * heads.keys, heads.keys, heads.keys], dim=2)
+    if not queries.shape[2]:
+        return None, _positioned(keys, heads.key_scale, heads.norm_eps, rotation), values
+    return *_both_positioned(queries, keys, heads, rotation), values
+
+
+@operation(compiles=False, in_training=True)
+def _both_positioned(queries: Tensor, keys: Tensor, heads: Heads, rotation: Rotation | None) -> tuple[Tensor, Tensor]:
+    return (
+        _positioned(queries, heads.query_scale, heads.norm_eps, rotation),
+        _positioned(keys, heads.key_scale, heads.norm_eps, rotation),
+    )
 
 
 def _positioned(x: Tensor, scale: Tensor | None, eps: float, rotation: Rotation | None) -> Tensor:

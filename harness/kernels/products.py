@@ -22,7 +22,12 @@ def as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 
 def mix_values(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
-    """All are [batch, heads, positions, head width]."""
+    """All are [batch, heads, positions, head width]. A head of keys may serve a group of the heads of queries."""
+    if (group := queries.shape[-3] // keys.shape[-3]) > 1:
+        if queries.shape[-2] == 1 and not causal:  # the group stands in for positions, so no cache is copied
+            grouped = queries.squeeze(-2).unflatten(-2, (-1, group))
+            return mix_values(grouped, keys, values, bias, False).reshape(queries.shape)
+        keys, values = keys.repeat_interleave(group, -3), values.repeat_interleave(group, -3)
     if not (uses_plain_products(keys) or _is_misaligned(queries)):
         return F.scaled_dot_product_attention(queries, keys, values, bias, is_causal=causal)
     scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT

@@ -1,41 +1,22 @@
-"""A transformer's shape, and one of its blocks."""
-
-from typing import Literal, Self
+"""One block of the transformer."""
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from harness.kernels.attention import Heads, KeysAndValues, Sight, attend, attend_in_prompt
 from harness.kernels.operation import operation
-from harness.kernels.sublayers import add_and_norm, linear, linear_gelu
+from harness.kernels.sublayers import Norm, add_and_norm, linear, linear_gelu, linear_swiglu
 from harness.nn.marks import fused
-from harness.schema import Schema
+from harness.nn.shape import TransformerShape
 
 # None at all, or the gate, shift and scale that follow attention and then the MLP: [batch or 1, 1, width] each.
 Controls = tuple[Tensor, ...]
 
 
-class TransformerShape(Schema):
-    depth: PositiveInt = 12
-    width: PositiveInt = 768
-    heads: PositiveInt = 12
-    dropout: float = Field(0.0, ge=0, lt=1)
-    rope_base: PositiveFloat | None = 10_000.0
-    qk_norm: bool = True
-    gelu: Literal["exact", "tanh"] = "exact"
-    norm_eps: PositiveFloat = 1e-6
-    attention_bias: bool = True
-    mlp_bias: bool = True
-    norm_bias: bool = True
-    final_norm_bias: bool = True
-    condition_width: NonNegativeInt = 0  # of the vector that shifts, scales and gates each sublayer; 0 for none
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.width % (self.heads * (2 if self.rope_base else 1)):
-            raise ValueError(f"width {self.width} does not split into {self.heads} heads of even width")
-        return self
+def norm_layer(shape: TransformerShape, bias: bool) -> Norm:
+    if shape.norm == "rms":
+        return nn.RMSNorm(shape.width, shape.norm_eps)
+    return nn.LayerNorm(shape.width, shape.norm_eps, bias=bias)
 
 
 def modulation_layer(shape: TransformerShape, biases: list[float]) -> nn.Linear | None:
@@ -53,17 +34,22 @@ class Block(nn.Module):
 
     def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
-        width, self.heads = shape.width, shape.heads
-        self.attention_norm = nn.LayerNorm(width, shape.norm_eps, bias=shape.norm_bias)
-        self.qkv = nn.Linear(width, 3 * width, bias=shape.attention_bias)
-        self.query_norm, self.key_norm = (
-            nn.RMSNorm(width // shape.heads, shape.norm_eps) if shape.qk_norm else nn.Identity() for _ in range(2)
+        width, self.heads, self.head_width = shape.width, shape.heads, shape.width_of_a_head
+        self.key_heads, self.norm_eps = shape.key_heads or shape.heads, shape.norm_eps
+        qkv_bias, mlp_width = (
+            shape.attention_bias if shape.qkv_bias is None else shape.qkv_bias,
+            shape.mlp_width or 4 * width,
         )
-        self.attention_out = nn.Linear(width, width, bias=shape.attention_bias)
-        self.mlp_norm = nn.LayerNorm(width, shape.norm_eps, bias=shape.norm_bias)
-        self.mlp_in = nn.Linear(width, 4 * width, bias=shape.mlp_bias)
-        self.gelu = nn.GELU("none" if shape.gelu == "exact" else "tanh")
-        self.mlp_out = nn.Linear(4 * width, width, bias=shape.mlp_bias)
+        self.attention_norm = norm_layer(shape, shape.norm_bias)
+        self.qkv = nn.Linear(width, (self.heads + 2 * self.key_heads) * self.head_width, bias=qkv_bias)
+        self.query_norm, self.key_norm = (
+            nn.RMSNorm(self.head_width, shape.norm_eps) if shape.qk_norm else nn.Identity() for _ in range(2)
+        )
+        self.attention_out = nn.Linear(self.heads * self.head_width, width, bias=shape.attention_bias)
+        self.mlp_norm = norm_layer(shape, shape.norm_bias)
+        self.gelu = nn.GELU("none" if shape.gelu == "exact" else "tanh") if shape.mlp == "gelu" else None
+        self.mlp_in = nn.Linear(width, mlp_width * (1 if self.gelu else 2), bias=shape.mlp_bias)  # SwiGLU's gate first
+        self.mlp_out = nn.Linear(mlp_width, width, bias=shape.mlp_bias)
         self.dropout = nn.Dropout(shape.dropout)
         self.modulation = modulation_layer(shape, [0.0, 0.0, 1.0] * 2)
 
@@ -73,7 +59,7 @@ class Block(nn.Module):
         x: Tensor,
         normed: Tensor,
         sight: Sight,
-        following: nn.LayerNorm,
+        following: Norm,
         controls: Controls,
         stored: KeysAndValues | None,
     ) -> tuple[Tensor, Tensor]:
@@ -89,7 +75,7 @@ class Block(nn.Module):
 
     @fused
     def read(
-        self, x: Tensor, normed: Tensor, sight: Sight, following: nn.LayerNorm, controls: Controls, room: int
+        self, x: Tensor, normed: Tensor, sight: Sight, following: Norm, controls: Controls, room: int
     ) -> tuple[tuple[Tensor, Tensor], KeysAndValues]:
         """Like a call, for a prompt. It also gives the keys and values, with `room` slots after them."""
         mixed, stored = attend_in_prompt(self._projected(normed), self._heads(), sight, room)
@@ -103,21 +89,21 @@ class Block(nn.Module):
         return linear(normed, self.qkv.weight, self.qkv.bias)
 
     def _without_queries(self, normed: Tensor) -> Tensor:
-        width = self.qkv.in_features
-        return linear(normed, self.qkv.weight[width:], None if self.qkv.bias is None else self.qkv.bias[width:])
+        first = self.heads * self.head_width
+        return linear(normed, self.qkv.weight[first:], None if self.qkv.bias is None else self.qkv.bias[first:])
 
     def _heads(self) -> Heads:
-        query, key, width = self.query_norm, self.key_norm, self.qkv.in_features // self.heads
-        if isinstance(query, nn.RMSNorm) and isinstance(key, nn.RMSNorm):
-            return Heads(self.heads, width, query.weight, key.weight, self.mlp_norm.eps)
-        return Heads(self.heads, width, None, None, 0.0)
+        query, key = self.query_norm, self.key_norm
+        query_scale = query.weight if isinstance(query, nn.RMSNorm) else None
+        key_scale = key.weight if isinstance(key, nn.RMSNorm) else None
+        return Heads(self.heads, self.key_heads, self.head_width, query_scale, key_scale, self.norm_eps)
 
 
 @operation(compiles=False, in_training=True)
 def _after_attention(
-    x: Tensor, mixed: Tensor | None, block: Block, following: nn.LayerNorm, controls: Controls
+    x: Tensor, mixed: Tensor | None, block: Block, following: Norm, controls: Controls
 ) -> tuple[Tensor, Tensor]:
     assert mixed is not None
     x, normed = add_and_norm(x, mixed, block.attention_out, block.dropout, block.mlp_norm, controls[:3])
-    wide = linear_gelu(normed, block.mlp_in, block.gelu)
+    wide = linear_swiglu(normed, block.mlp_in) if block.gelu is None else linear_gelu(normed, block.mlp_in, block.gelu)
     return add_and_norm(x, wide, block.mlp_out, block.dropout, following, controls[3:])

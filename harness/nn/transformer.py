@@ -1,4 +1,4 @@
-"""The one transformer. Its options cover our own models, the released NCM and DiT networks, and GPT-2."""
+"""The one transformer. Its options cover our own models, the released NCM and DiT, GPT-2, Llama and Qwen."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from harness.kernels.attention import Rotation, Sight, rotation_at, spelled_out
 from harness.kernels.operation import kernels_in_use
 from harness.kernels.packing import Packing
-from harness.kernels.sublayers import modulated_norm
-from harness.nn.block import Block, Controls, TransformerShape, modulation_layer
+from harness.kernels.sublayers import Norm, modulated_norm
+from harness.nn.block import Block, Controls, modulation_layer, norm_layer
 from harness.nn.cache import Cache, first_room
 from harness.nn.marks import GENERATOR, constant, in_parts, network
+from harness.nn.shape import TransformerShape
 
 
 class _Layer(NamedTuple):
@@ -21,7 +22,7 @@ class _Layer(NamedTuple):
 
     block: Block
     before: Controls  # the shift and scale of its first norm
-    following: nn.LayerNorm
+    following: Norm
     controls: Controls
 
     def normed(self, x: Tensor) -> Tensor:
@@ -37,10 +38,12 @@ class Transformer(nn.Module):
         super().__init__()
         self.shape = shape
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.depth))
-        self.final_norm = nn.LayerNorm(shape.width, shape.norm_eps, bias=shape.final_norm_bias)
+        self.final_norm = norm_layer(shape, shape.final_norm_bias)
         self.final_modulation = modulation_layer(shape, [0.0, 0.0])
-        half = shape.width // shape.heads // 2
+        half = shape.width_of_a_head // 2
         frequencies = shape.rope_base ** (-torch.arange(half) / half) if shape.rope_base else None
+        if shape.rope_frequencies:
+            frequencies = torch.tensor(shape.rope_frequencies)
         self.register_buffer("frequencies", frequencies, persistent=False)
 
     @network(GENERATOR, in_parts=True)  # unless it is called by a network in another role
@@ -132,7 +135,7 @@ class Transformer(nn.Module):
         like: Tensor = self.final_norm.weight
         if not like.is_meta and torch.is_autocast_enabled(like.device.type):
             like = like.to(torch.get_autocast_dtype(like.device.type))
-        size = batch, self.shape.heads, first_room(like, 0, room), self.shape.width // self.shape.heads
+        size = batch, self.shape.key_heads or self.shape.heads, first_room(like, 0, room), self.shape.width_of_a_head
         keys, values = ([like.new_zeros(size) for _ in self.blocks] for _ in range(2))
         return Cache(keys, values, 0, None, None)
 
@@ -157,7 +160,7 @@ class Transformer(nn.Module):
             return None
         if positions is None:
             positions = torch.arange(x.shape[1], device=x.device)
-        return rotation_at(positions, self.frequencies, x.dtype)
+        return rotation_at(positions, self.frequencies, self.shape.rope_amplitude, x.dtype)
 
     def _layers(self, condition: Tensor | None) -> Iterator[_Layer]:
         controls: Controls = ()

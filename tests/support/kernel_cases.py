@@ -2,6 +2,7 @@
 
 import random
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import nn
@@ -11,7 +12,7 @@ from harness.kernels.attention import Heads, Sight, attend, attend_in_prompt, ro
 from harness.kernels.categorical import Shaping, choose, choose_and_weigh
 from harness.kernels.packing import Packing
 from harness.kernels.penalties import Penalties, best_in_order
-from harness.kernels.sublayers import add_and_norm, linear, linear_gelu, modulated_norm
+from harness.kernels.sublayers import add_and_norm, linear, linear_gelu, linear_swiglu, modulated_norm
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -47,11 +48,11 @@ class Chance(random.Random):
     def heads(self):
         width = self.choice([8, 24, 32, 64, 64, 96, 128])
         scales = (1 + self.normal(2, width) / 4).unbind() if self.random() < 0.6 else (None, None)
-        return Heads(self.randint(1, 2), width, *scales, 1e-6)
+        return Heads(*self.choice([(1, 1), (2, 2), (2, 1), (4, 2)]), width, *scales, 1e-6)
 
     def rotation(self, heads, *size):
         frequencies = 100 ** -torch.linspace(0, 1, heads.width // 2, device=DEVICE)
-        return rotation_at(self.below(500, *size), frequencies, self.dtype) if self.random() < 0.7 else None
+        return rotation_at(self.below(500, *size), frequencies, 1.0, self.dtype) if self.random() < 0.7 else None
 
     def logits(self, *rows):
         """Some are a slice of wider ones, and some rule a stretch of tokens out."""
@@ -68,6 +69,10 @@ def gelu_case(chance, seed):
     return x, layer, nn.GELU(["none", "tanh"][seed % 2])
 
 
+def swiglu_case(chance, seed):
+    return chance.normal(2, seed + 1, 128), chance.layer(nn.Linear(128, [64, 50, 2100][seed]))
+
+
 def linear_case(chance, seed):
     x, layer, _ = gelu_case(chance, seed)
     return x, layer.weight, layer.bias
@@ -76,7 +81,7 @@ def linear_case(chance, seed):
 def norm_case(chance, seed, controls=2):
     """The seeds go through no condition, one for all rows, and one for each."""
     batch, length, width = chance.randint(1, 3), chance.randint(1, 4), chance.choice([16, 96, 128, 1100])
-    norm = chance.layer(nn.LayerNorm(width, 1e-5, bias=chance.random() < 0.5))
+    norm = chance.layer(chance.choice([nn.LayerNorm, partial(nn.LayerNorm, bias=False), nn.RMSNorm])(width, 1e-5))
     made = chance.normal([0, 1, batch][seed % 3], 1, 5 * width).split(width, -1)[:controls]
     return chance.normal(batch, length, width) + 2, norm, made if seed % 3 else ()
 
@@ -89,7 +94,7 @@ def residual_case(chance, seed):
 
 def rotation_case(chance, seed):
     positions = chance.below(5000, *[3] * (seed % 2), chance.randint(1, 40))
-    return positions, chance.uniform(chance.choice([4, 12, 32])).float(), chance.dtype
+    return positions, chance.uniform(chance.choice([4, 12, 32])).float(), 1.25, chance.dtype
 
 
 MASKS = ("none", "causal", "so far", "block-causal", "window", "each row at its own offset", "no queries")
@@ -120,9 +125,9 @@ def attend_case(chance, seed):
         visible = None if lengths is None else torch.arange(before, device=DEVICE) < lengths.view(-1, 1, 1, 1)
         window = before + (length if mask is None else seen)
         sight = sight._replace(prompt_length=before, visible=visible, lengths=lengths, window=window)
-        stored = chance.normal(2, batch, heads.number, before + seen + 2, heads.width).unbind()
-    parts = 2 if prompt and kind == "no queries" else 3
-    return chance.normal(batch, length, parts * heads.number * heads.width), heads, sight, stored
+        stored = chance.normal(2, batch, heads.keys, before + seen + 2, heads.width).unbind()
+    queries = 0 if prompt and kind == "no queries" else heads.queries
+    return chance.normal(batch, length, (queries + 2 * heads.keys) * heads.width), heads, sight, stored
 
 
 def prompt_case(chance, seed):
@@ -137,7 +142,7 @@ def prompt_case(chance, seed):
             rows = 1, int(lengths.sum())
             sight = sight._replace(packing=Packing.of(mask, rows[1]))
     sight = sight._replace(rotation=chance.rotation(heads, rows[1]), causal=causal)
-    projected = chance.normal(*rows, (2 if seed % 5 == 4 else 3) * heads.number * heads.width)
+    projected = chance.normal(*rows, (heads.queries * (seed % 5 != 4) + 2 * heads.keys) * heads.width)
     return projected, heads, sight, chance.choice([0, 1, 50])
 
 
@@ -164,6 +169,7 @@ def in_order_case(chance, seed):
 CASES = {
     linear: (linear_case, 6),
     linear_gelu: (gelu_case, 4),
+    linear_swiglu: (swiglu_case, 3),
     modulated_norm: (norm_case, 6),
     add_and_norm: (residual_case, 12),
     rotation_at: (rotation_case, 4),

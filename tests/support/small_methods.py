@@ -10,6 +10,7 @@ PENALTIES = {"frequency_penalty": 1.0, "frequency_deficit": 0.5, "adjacency_pena
 SHAPED = {"temperature": 0.8, "top_k": 5, "top_p": 0.9}
 TOKENIZER = {"levels": (1, 3, 6), "latent_width": 16, "codebook_size": 8, "decoder_heads": 2}
 AURORA = {"condition_width": 8, "block": 4, "input_rank": 4, "autoencoder": {"depth": 1}}
+LLAMA = {"norm": "rms", "mlp": "swiglu", "mlp_width": 24, "key_heads": 1, "head_width": 12, "rope_amplitude": 1.2}
 
 CASES = {
     "ncm hard": ("ncm", PADDED, {"tokenizer": TOKENIZER, "head": "tied"}, SHAPED | PENALTIES | {"guidance": 1.0}),
@@ -17,6 +18,7 @@ CASES = {
     "ncm unconditional": ("ncm", UNCONDITIONAL, {"tokenizer": TOKENIZER, "head": "shared", "input_conv": True}, {}),
     "ar": ("ar", PADDED, {"position_table": True}, SHAPED | PENALTIES | {"guidance": 1.0}),
     "ar continuing": ("ar", PADDED, {"continues_prompt": True}, {"temperature": 0}),
+    "ar as llama": ("ar", PADDED, LLAMA | {"continues_prompt": True}, {}),
     "ar unconditional": ("ar", UNCONDITIONAL, {}, {}),
     "mdlm ancestral": ("mdlm", PADDED, {}, {"steps": 3, "guidance": 1.0}),
     # Without a position table, all masks have the same logits, and rounding would choose among them.

@@ -12,6 +12,7 @@ from harness.kernels.gpu.launch import early_start
 
 _WIDEST_HEAD = 128
 _LONG = 128  # beyond this length, keys are normed and rotated once, in a launch of their own, and read back
+_TILE_BYTES = 16_384  # of keys; shared memory holds several such tiles
 _ANGLES_AT_ONCE = 256
 FETCH = True
 
@@ -19,37 +20,34 @@ FETCH = True
 class Tiles(NamedTuple):
     queries: int
     slots: int  # of the cache
-    warps: int
     stages: int
 
 
 def tiles_for(rows: int, length: int, cached: int, head_bytes: int) -> Tiles:
     """A rule on the shape that is served, and on nothing else. `rows` counts every head of every row."""
-    queries = min(max(triton.next_power_of_2(length), 16), 64)
+    most = min(_TILE_BYTES // triton.next_power_of_2(head_bytes), 128)
+    queries = min(max(triton.next_power_of_2(length), 16), most, 64)
     slots = max(triton.next_power_of_2(cached), 16)
-    if head_bytes > 128:  # shared memory would not hold more
-        return Tiles(min(queries, 32), min(slots, 32), 4, 2)
-    return (
-        Tiles(queries, slots, 4, 1)
-        if slots <= 128
-        else Tiles(queries, 128 if rows < 64 else 64, 4, 4 if length <= _LONG else 2)
-    )
+    if slots <= most:
+        return Tiles(queries, slots, stages=1)
+    # With rows enough to fill the device, smaller tiles let more programs share each processor.
+    return Tiles(queries, most if rows < 64 else min(most, 64), stages=4 if length <= _LONG else 2)
 
 
-def rotation_at(positions: Tensor, frequencies: Tensor, dtype: torch.dtype) -> Rotation:
+def rotation_at(positions: Tensor, frequencies: Tensor, amplitude: float, dtype: torch.dtype) -> Rotation:
     cos, sin = (frequencies.new_empty(*positions.shape, 1, len(frequencies), dtype=dtype) for _ in range(2))
     rotation_kernel[(triton.cdiv(cos.numel(), _ANGLES_AT_ONCE),)](
-        positions.contiguous(), frequencies, cos, sin, cos.numel(), len(frequencies), _ANGLES_AT_ONCE, **early_start()
-    )
+        positions.contiguous(), frequencies, cos, sin, cos.numel(), amplitude,
+        len(frequencies), _ANGLES_AT_ONCE, **early_start(),
+    )  # fmt: skip
     return cos, sin
 
 
 def attend(projected: Tensor, heads: Heads, sight: Sight, stored: KeysAndValues | None) -> Tensor | None:
     batch, length, _ = projected.shape
     mask = None if sight.causal else sight.mask
-    if not _covers(projected, heads, sight) or (
-        mask is not None and mask.ndim > 2 and mask.shape[-3] > 1
-    ):  # a mask for each head
+    by_head = mask is not None and mask.ndim > 2 and mask.shape[-3] > 1
+    if by_head or not _covers(projected, heads, sight):
         return NotImplemented
     if stored is None and length > _LONG:
         stored = _empty_slots(projected, heads, batch, length)
@@ -90,7 +88,7 @@ def _covers(projected: Tensor, heads: Heads, sight: Sight) -> bool:
 
 
 def _empty_slots(like: Tensor, heads: Heads, batch: int, slots: int) -> KeysAndValues:
-    size = batch, heads.number, slots, heads.width
+    size = batch, heads.keys, slots, heads.width
     return like.new_empty(size), like.new_empty(size)
 
 
@@ -112,27 +110,28 @@ def _attend(
     varying: dict[str, Any],
 ) -> Tensor | None:
     """The first `written` slots of the pass are filled: with its keys and values, and beyond them with zeros."""
-    (batch, length), width = size, heads.number * heads.width
-    parts = projected.shape[2] // width
-    mixed = projected.new_empty(*projected.shape[:2], width) if parts == 3 else None
+    (batch, length), query_width = size, projected.shape[2] - 2 * heads.keys * heads.width
+    mixed = projected.new_empty(*projected.shape[:2], query_width) if query_width else None
     cos, sin = sight.rotation or (None, None)
     keys, values = stored or (None, None)
 
     def launch(mixed: Tensor | None, writes: bool, reads_own_back: bool) -> None:
+        count = heads.keys if mixed is None else heads.queries
         reads_slots = sees_earlier or reads_own_back
         cached = max(sight.prompt_length, varying["seen"] if reads_slots else 0)
-        tiles = tiles_for(batch * heads.number, length, cached, heads.width * projected.element_size())
+        tiles = tiles_for(batch * count, length, cached, heads.width * projected.element_size())
         query_tiles = triton.cdiv(written if writes else length, tiles.queries)
-        attention_kernel[(query_tiles * heads.number * batch,)](
+        attention_kernel[(query_tiles * count * batch,)](
             projected.contiguous(), mixed, keys, values, heads.query_scale, heads.key_scale, cos, sin,
             **_DEFAULTS | varying,
             length=length, written=written, slots=0 if keys is None else keys.shape[2], query_tiles=query_tiles,
             rotation_row_stride=length if cos is not None and cos.ndim == 4 and len(cos) > 1 else 0, eps=heads.norm_eps,
-            HEADS=heads.number, HEAD=heads.width, HALF=max(triton.next_power_of_2(heads.width // 2), 16), PARTS=parts,
+            HEADS=count, KEY_HEADS=heads.keys, HEAD=heads.width, QUERY_WIDTH=query_width,
+            HALF=max(triton.next_power_of_2(heads.width // 2), 16),
             QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries, FETCH=FETCH,
             CAUSAL=sight.causal, WRITES=writes,
             READS_PROMPT=sight.prompt_length > 0, READS_SLOTS=reads_slots, READS_OWN_BACK=reads_own_back,
-            num_warps=tiles.warps, num_stages=tiles.stages, **early_start(),
+            num_stages=tiles.stages, **early_start(),
         )  # fmt: skip
 
     if mixed is not None and length > _LONG:

@@ -19,13 +19,13 @@ _SIZES += ["query_tiles", "rotation_row_stride"]
 @triton.jit(do_not_specialize=["count"])
 def rotation_kernel(
     positions_at: Pointer, frequencies_at: Pointer, cos_at: Pointer, sin_at: Pointer, count: Value,
-    PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
+    amplitude: Value, PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     wait_for_inputs(EARLY)
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     angles = tl.load(positions_at + own // PAIRS, own < count, 0).to(tl.float32) * tl.load(frequencies_at + own % PAIRS)
-    tl.store(cos_at + own, tl.cos(angles), own < count)
-    tl.store(sin_at + own, tl.sin(angles), own < count)
+    tl.store(cos_at + own, amplitude * tl.cos(angles), own < count)
+    tl.store(sin_at + own, amplitude * tl.sin(angles), own < count)
 
 
 @triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=["mask_at", "offsets_at"])
@@ -35,7 +35,8 @@ def attention_kernel(
     prompt_lengths_at: Pointer, lengths_at: Pointer, sources_at: Pointer, prompt_length: Value, seen: Value,
     offset: Value, offset_stride: Value, mask_row_stride: Value, length: Value, written: Value, slots: Value,
     query_tiles: Value, rotation_row_stride: Value, eps: Value,
-    HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, PARTS: tl.constexpr, QUERIES: tl.constexpr,
+    HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, KEY_HEADS: tl.constexpr,
+    QUERY_WIDTH: tl.constexpr, QUERIES: tl.constexpr,
     SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr, CAUSAL: tl.constexpr,
     MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr, READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr,
     READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
@@ -45,20 +46,21 @@ def attention_kernel(
     It attends to the cached prompt, to the first `seen` slots after it, and to the pass's own keys. Other programs
     are writing those to the cache, so it makes them again from the projections, unless an earlier launch wrote them.
     """
-    WIDTH: tl.constexpr = HEADS * HEAD
-    STRIDE: tl.constexpr = PARTS * WIDTH
+    KEY_WIDTH: tl.constexpr = KEY_HEADS * HEAD
+    STRIDE: tl.constexpr = QUERY_WIDTH + 2 * KEY_WIDTH
     first = tl.program_id(0) % query_tiles * QUERIES
     head = tl.program_id(0) // query_tiles % HEADS
     row = (tl.program_id(0) // query_tiles // HEADS).to(tl.int64)
+    key_head, leads_group = head // (HEADS // KEY_HEADS), head % (HEADS // KEY_HEADS) == 0
     if keys_at is not None:
-        keys_at += (row * HEADS + head) * slots * HEAD
-        values_at += (row * HEADS + head) * slots * HEAD
+        keys_at += (row * KEY_HEADS + key_head) * slots * HEAD
+        values_at += (row * KEY_HEADS + key_head) * slots * HEAD
     if EARLY and FETCH and HEAD % 8 == 0 and (READS_PROMPT or READS_SLOTS) and not READS_OWN_BACK:
         wanted = prompt_length + (seen if READS_SLOTS else 0)
         if prompt_lengths_at is not None and not READS_SLOTS:  # if it is not yet written, only the fetch is wrong
             wanted = tl.minimum(tl.maximum(tl.load(prompt_lengths_at + row, volatile=True), 0), wanted).to(tl.int32)
-        fetch_early(keys_at, tl.where(first == 0, wanted * HEAD, 0))
-        fetch_early(values_at, tl.where(first == 0, wanted * HEAD, 0))
+        fetch_early(keys_at, tl.where((first == 0) & leads_group, wanted * HEAD, 0))
+        fetch_early(values_at, tl.where((first == 0) & leads_group, wanted * HEAD, 0))
     wait_for_inputs(EARLY)
 
     start, turn, real, filled = row * length, row * rotation_row_stride, length, prompt_length
@@ -77,7 +79,7 @@ def attention_kernel(
         cos_at += turn * (HEAD // 2)
         sin_at += turn * (HEAD // 2)
     queries_at = projected_at + start * STRIDE + head * HEAD
-    own_keys_at = queries_at + (PARTS - 2) * WIDTH
+    own_keys_at = projected_at + start * STRIDE + QUERY_WIDTH + key_head * HEAD
     own = first + tl.arange(0, QUERIES)
     there = own < real
     half, whole = tl.arange(0, HALF)[None, :], tl.arange(0, 2 * HALF)[None, :]
@@ -88,11 +90,11 @@ def attention_kernel(
         query_a, query_b = _halves(queries_at, own, there, STRIDE, HEAD, HALF)
     if not READS_OWN_BACK:
         own_a, own_b = _halves(own_keys_at, own, there, STRIDE, HEAD, HALF)
-        own_values = _whole(own_keys_at + WIDTH, own, there, STRIDE, HEAD, HALF)
+        own_values = _whole(own_keys_at + KEY_WIDTH, own, there, STRIDE, HEAD, HALF)
         own_a, own_b = _positioned(own_a, own_b, key_scale_at, cos, sin, eps, cos_at is not None, HEAD, HALF)
     if WRITES:
         target = (prompt_length + offset + own)[:, None]
-        inside = (own < written)[:, None] & (target < slots)
+        inside = (own < written)[:, None] & (target < slots) & leads_group
         tl.store(keys_at + target * HEAD + half, own_a, inside & (half < HEAD // 2))
         tl.store(keys_at + target * HEAD + HEAD // 2 + half, own_b, inside & (half < HEAD // 2))
         tl.store(values_at + target * HEAD + whole, own_values, inside & (whole < HEAD))
@@ -112,7 +114,7 @@ def attention_kernel(
                     key = (tile + (tile * QUERIES >= first).to(tl.int32)) * QUERIES + tl.arange(0, QUERIES)
                     key_cos, key_sin = _angles(cos_at, sin_at, key, key < count, HEAD, HALF)
                     a, b = _halves(own_keys_at, key, key < count, STRIDE, HEAD, HALF)
-                    values = _whole(own_keys_at + WIDTH, key, key < count, STRIDE, HEAD, HALF)
+                    values = _whole(own_keys_at + KEY_WIDTH, key, key < count, STRIDE, HEAD, HALF)
                     a, b = _positioned(a, b, key_scale_at, key_cos, key_sin, eps, cos_at is not None, HEAD, HALF)
                     sees_key = _sees(mask_at, own, real, offset + key, key < count, seen, CAUSAL, MASK_BY_QUERY)
                     top, total, mixed = _fold(query_a, query_b, a, b, values, sees_key, top, total, mixed, HEAD)
@@ -133,7 +135,7 @@ def attention_kernel(
                 key_a, key_b = _halves(keys_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
                 cached = _whole(values_at, prompt_length + slot, ready, HEAD, HEAD, HALF)
                 top, total, mixed = _fold(query_a, query_b, key_a, key_b, cached, sees_slot, top, total, mixed, HEAD)
-        to = mixed_at + start * WIDTH + head * HEAD + own[:, None] * WIDTH + whole
+        to = mixed_at + start * QUERY_WIDTH + head * HEAD + own[:, None] * QUERY_WIDTH + whole
         tl.store(to, mixed / tl.maximum(total, 1)[:, None], there[:, None] & (whole < HEAD))
 
 

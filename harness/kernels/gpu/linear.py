@@ -1,5 +1,6 @@
 """Linear maps on few rows, where cuBLAS takes longer to start than to finish."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -14,17 +15,25 @@ class Tiles(NamedTuple):
     rows: int
     columns: int
     depth: int
-    splits: int  # programs that share one sum
-    warps: int
     stages: int
+    splits: int = 1  # programs that share one sum
 
 
-def tiles_for(rows: int, columns: int, depth: int, may_split: bool) -> Tiles | None:
-    """A rule on the shape that is served, and on nothing else. It leaves larger shapes to cuBLAS."""
-    if rows > 64:
+# By the most rows: tiles for a map that widens, one that keeps the width, and one that narrows. `None` is cuBLAS.
+_TILES: dict[int, tuple[Tiles | None, ...]] = {
+    16: (Tiles(16, 16, 128, 6), Tiles(16, 16, 128, 6), Tiles(16, 16, 128, 6, 4)),
+    32: (Tiles(32, 16, 128, 6), Tiles(32, 16, 128, 6), Tiles(32, 16, 128, 6, 4)),
+    64: (Tiles(32, 32, 128, 6), Tiles(32, 32, 128, 6), Tiles(32, 32, 128, 6, 4)),
+}
+_MOST_WEIGHTS = 2**22  # a larger map is bound by memory, which cuBLAS keeps as busy
+
+
+def tiles_for(rows: int, columns: int, depth: int) -> Tiles | None:
+    """A rule on the shape that is served, and on nothing else."""
+    choices = next((own for most, own in _TILES.items() if rows <= most), None)
+    if choices is None or columns * depth > _MOST_WEIGHTS:
         return None
-    splits = 4 if may_split and depth > 1024 else 1
-    return Tiles(16 if rows <= 16 else 32, 16 if rows <= 32 else 32, 128, splits, 4, 6)
+    return choices[0 if columns > depth else 1 if columns == depth else 2]
 
 
 def thin_linear(
@@ -32,14 +41,15 @@ def thin_linear(
 ) -> Tensor | None:
     """[splits, ..., columns], whose sum over the splits is the result, or `None` if cuBLAS would be quicker."""
     (columns, depth), rows = weight.shape, x.numel() // x.shape[-1]
-    tiles = tiles_for(rows, columns, depth, may_split)
-    if tiles is None or columns % tiles.columns or depth % (tiles.depth * tiles.splits) or not weight.is_contiguous():
+    tiles = tiles_for(rows, columns, depth)
+    if tiles is None or columns % tiles.columns or depth % tiles.depth or not weight.is_contiguous():
         return None
+    tiles = tiles._replace(splits=math.gcd(tiles.splits, depth // tiles.depth) if may_split else 1)
     result = x.new_empty(tiles.splits, *x.shape[:-1], columns, dtype=x.dtype if tiles.splits == 1 else torch.float32)
     _thin_linear[(columns // tiles.columns, triton.cdiv(rows, tiles.rows), tiles.splits)](
         x.contiguous(), weight, bias, result, rows, columns, depth, depth // tiles.splits,
         tiles.rows, tiles.columns, tiles.depth, gelu,
-        num_warps=tiles.warps, num_stages=tiles.stages * 2 // x.element_size(), **early_start(),
+        num_stages=tiles.stages * 2 // x.element_size(), **early_start(),
     )  # fmt: skip
     return result
 

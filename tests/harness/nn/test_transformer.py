@@ -144,3 +144,43 @@ def test_attention_by_row_is_torchs_own_on_each_rows_real_positions(causal):
         for row, n in ((0, 5), (2, 7))
     ]
     torch.testing.assert_close(packed[0, :12].float(), torch.cat(rows, dim=1).transpose(0, 1), atol=0.03, rtol=0.03)
+
+
+@pytest.mark.parametrize("family", ["Llama", "Qwen2", "Qwen3"])
+def test_the_llama_options_equal_transformers_own_networks(family):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "vocab_size": 5, "head_dim": 6}
+    rope = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 100.0, "original_max_position_embeddings": 8}
+    options = sizes | {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 32}
+    theirs = shaken(
+        transformers.AutoModel.from_config(getattr(transformers, f"{family}Config")(**options, rope_parameters=rope))
+    )
+    shape = {"norm": "rms", "mlp": "swiglu", "mlp_width": 24, "heads": 4, "key_heads": 2, "head_width": 6}
+    shape |= {"qk_norm": family == "Qwen3", "qkv_bias": family == "Qwen2", "attention_bias": False, "mlp_bias": False}
+    shape |= {
+        "rope_frequencies": theirs.rotary_emb.inv_freq.tolist(),
+        "rope_amplitude": theirs.rotary_emb.attention_scaling,
+    }
+    ours = network(shape)
+    ours.final_norm.weight.data = theirs.norm.weight
+    for block, layer in zip(ours.blocks, theirs.layers, strict=True):
+        attention, mlp = layer.self_attn, layer.mlp
+        sources = {
+            "attention_norm": [layer.input_layernorm],
+            "qkv": [attention.q_proj, attention.k_proj, attention.v_proj],
+            "query_norm": [getattr(attention, "q_norm", None)],
+            "key_norm": [getattr(attention, "k_norm", None)],
+            "attention_out": [attention.o_proj],
+            "mlp_norm": [layer.post_attention_layernorm],
+            "mlp_in": [mlp.gate_proj, mlp.up_proj],
+            "mlp_out": [mlp.down_proj],
+        }
+        for name, parameter in block.named_parameters():
+            part, kind = name.split(".")
+            parameter.data = torch.cat([getattr(each, kind) for each in sources[part]])
+    x, cache, places = noise(3, 6, 16), ours.empty_cache(3, 6), torch.arange(6)
+    expected = theirs(inputs_embeds=x).last_hidden_state
+    close(ours(x, causal=True), expected)
+    steps = [ours(x[:, step], step, cache, mask=places[None] <= step, offset=step) for step in places[:, None]]
+    close(torch.cat(steps, 1), expected)

@@ -55,7 +55,7 @@ def test_a_case_that_no_kernel_covers_takes_the_definition_and_says_so():
     chance = Chance(0, torch.float32)
     for operation, arguments in {
         choose: (chance.normal(9, 50), chance.uniform(9), Shaping(top_k=3)),
-        attend: (chance.normal(2, 4, 3 * 7), Heads(1, 7, None, None, 1e-6), Sight(None), None),
+        attend: (chance.normal(2, 4, 3 * 7), Heads(1, 1, 7, None, None, 1e-6), Sight(None), None),
     }.items():
         result, routes = by_kernel(operation, *arguments)
         assert routes == {"compiled"}
@@ -81,6 +81,7 @@ def test_every_kernel_compiles_for_an_h100(monkeypatch):
     assert done.returncode == 0, done.stderr
     kernels = {
         "_thin_linear",
+        "_swiglu",
         "_add_and_norm",
         "rotation_kernel",
         "attention_kernel",
