@@ -8,6 +8,7 @@ repeats: 3
 budgets: {nfe: [2, 5], samples: 64, dials: steps}
 models:
   ncm:
+    label: NCM
     weights: weights/demo/ncm
     config:
       tokenizer: {levels: [1, 4, 9, 18, 36], latent_width: 32, codebook_size: 16, decoder_heads: 2, budget_share: 0.08}
@@ -15,12 +16,15 @@ models:
       corruption: [0.15, 0.05]
     settings: {soft: true}
   ar:
+    label: AR
     weights: weights/demo/ar
     settings: {temperature: 0}
   mdlm:
+    label: MDLM
     weights: weights/demo/mdlm
     settings: {steps: [1, 2, 5], order: confidence, temperature: 0}
   duo:
+    label: DUO
     weights: weights/demo/duo
     config: {condition_width: 32}
     settings: {steps: [1, 2, 4], temperature: 0}

@@ -11,6 +11,7 @@ train: {positions: 13_369_344_000, batch_size: 128, warmup_steps: 1000, final_ra
 samples: 1024
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [1, 8, 16, 24, 32, 40, 52, 64, 76, 92, 108, 128]
@@ -25,11 +26,16 @@ models:
       input_conv: true
     settings: [{frequency_penalty: 11.5, frequency_deficit: 2, adjacency_penalty: 10}, {}]
   ar:
+    label: AR
   mdlm:
+    label: MDLM
     settings: {steps: [11, 128, 1024]}
   duo:
+    label: DUO
     settings: {steps: [10, 128, 1024]}
   distilled_duo:
+    label: Distilled DUO
     settings: {steps: [1, 4, 16]}
   speculative:
+    label: Speculative
     config: {draft_depth: 2}

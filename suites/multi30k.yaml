@@ -28,6 +28,7 @@ repeats: 3
 # The settings were chosen on the pairs held out of train, with --set split=validation.
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [2, 7, 14, 28]
@@ -41,26 +42,34 @@ models:
       corruption: [0.5, 0.5]
     settings: {soft: true, adjacency_penalty: [0, 5]}
   ar:
+    label: AR
     config: {tied_head: true, dropout: 0.1}
     settings: {temperature: 0}
   mdlm:
+    label: MDLM
     config: {tied_head: true}
     settings: {steps: [2, 4, 12], order: confidence, temperature: 0}
   duo:
+    label: DUO
     config: {tied_head: true, condition_width: 32}
     settings: {steps: [3, 11], temperature: 0.5}
   speculative:
+    label: Speculative
     config: {tied_head: true, dropout: 0.1}
     settings: {temperature: 0, lookahead: 1}
   distilled_duo:
+    label: Distilled DUO
     config: {tied_head: true, condition_width: 32, distillation_share: 0.1, first_gap: 0.015625}
     settings: {steps: [2, 4], temperature: 0.5, distilled: [true, false]}
   e2d2:
+    label: E2D2
     config: {tied_head: true, decoder_depth: 1}
     settings: {steps: [1, 4]}
   fmlm:
+    label: FMLM
     config: {tied_head: true, condition_width: 32}
     settings: {steps: [4, 12]}
   aurora:
+    label: AURORA
     config: {condition_width: 32, block: 4, input_rank: 64, autoencoder: {depth: 1, budget_share: 0.1}}
     settings: [{steps: [1, 4]}, {steps: 1, guidance: 2}]

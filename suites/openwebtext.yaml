@@ -13,6 +13,7 @@ samples: 1024
 time_limit: 21_600  # by estimate, 1,024 steps take 20 minutes a pass on an H100, and a warm-up is two passes
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [1, 4, 9, 16, 25, 36, 49, 64, 81, 100, 121, 144, 169, 196, 225, 256,
@@ -22,11 +23,16 @@ models:
       head: tied
       input_conv: true
   ar:
+    label: AR
   mdlm:
+    label: MDLM
     settings: {steps: [31, 128, 1024]}
   duo:
+    label: DUO
     settings: {steps: [30, 128, 1024]}
   distilled_duo:
+    label: Distilled DUO
     settings: {steps: [1, 4, 16]}
   speculative:
+    label: Speculative
     config: {draft_depth: 2}

@@ -6,6 +6,7 @@ train: {positions: 5_468_160_000, batch_size: 256, warmup_steps: 1000, final_rat
 samples: 1024
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [1, 2, 4, 6, 9, 13, 18, 26, 37, 50, 67, 89]
@@ -15,13 +16,18 @@ models:
         budget_share: 0.167
     settings: {soft: true, soft_temperature: 3.75}
   ar:
+    label: AR
     settings: {temperature: 0}
   mdlm:
+    label: MDLM
     settings: [{steps: [12, 128]}, {steps: [12, 89], order: confidence, temperature: 0}]
   duo:
+    label: DUO
     settings: {steps: [11, 128]}
   fmlm:
+    label: FMLM
     settings: {steps: [4, 16]}
   speculative:
+    label: Speculative
     config: {draft_depth: 2}
     settings: {temperature: 0}

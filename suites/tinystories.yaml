@@ -10,6 +10,7 @@ train: {positions: 28_835_840_000, batch_size: 128, warmup_steps: 1000, final_ra
 samples: 1024
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [1, 8, 16, 24, 32, 40, 52, 64, 76, 92, 108, 128]
@@ -19,11 +20,16 @@ models:
       head_bias: false
       corruption: [0.9, 0.1]
   ar:
+    label: AR
   mdlm:
+    label: MDLM
     settings: {steps: [11, 32, 128]}
   duo:
+    label: DUO
     settings: {steps: [10, 32, 128]}
   fmlm:
+    label: FMLM
     settings: {steps: 4, jumps: [1, 32]}
   speculative:
+    label: Speculative
     config: {draft_depth: 2}

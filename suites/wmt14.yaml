@@ -13,6 +13,7 @@ train: {positions: 35_389_440_000, batch_size: 128, warmup_steps: 1000, final_ra
 samples: 1024
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [1, 4, 8, 14, 20, 26, 32, 40, 48, 56, 64]
@@ -24,14 +25,19 @@ models:
       head_bias: false
     settings: [{soft: true, guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]
   ar:
+    label: AR
     settings: [{temperature: 0, guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]
   mdlm:
+    label: MDLM
     settings: {steps: [11, 64], order: confidence, temperature: 0, guidance: [0, 1]}
   duo:
+    label: DUO
     settings: {steps: [10, 128], guidance: [0, 1]}
   e2d2:
+    label: E2D2
     config: {depth: 32, decoder_depth: 4, width: 512, heads: 8, tied_head: true}
     settings: [{steps: [4, 2, 1], guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]
   speculative:
+    label: Speculative
     config: {draft_depth: 2}
     settings: [{temperature: 0, guidance: [0, 1]}, {temperature: 0.5, candidates: 12}]

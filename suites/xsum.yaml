@@ -14,6 +14,7 @@ train: {positions: 32_194_560_000, batch_size: 128, warmup_steps: 1000, final_ra
 samples: 1024
 models:
   ncm:
+    label: NCM
     config:
       tokenizer:
         levels: [4, 6, 10, 14, 20, 26, 32, 40, 48]
@@ -28,13 +29,18 @@ models:
       - {soft: true}
       - {temperature: 0.5, candidates: 16, frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
   ar:
+    label: AR
     settings: [{temperature: 0, guidance: [0, 0.5]}, {temperature: 0.5, candidates: 16}]
   mdlm:
+    label: MDLM
     settings: {steps: [9, 48], order: confidence, temperature: 0, guidance: [0, 0.5]}
   duo:
+    label: DUO
     settings: {steps: [8, 128], guidance: [0, 0.5]}
   aurora:
+    label: AURORA
     settings: [{steps: [43, 12, 3], solver: stochastic, guidance: [0, 0.5]}, {steps: 3, candidates: 16}]
   speculative:
+    label: Speculative
     config: {draft_depth: 2}
     settings: [{temperature: 0, guidance: [0, 0.5]}, {temperature: 0.5, candidates: 16}]
