@@ -20,11 +20,12 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # On a GPU node that has its own packages: make gpu-check RUN=python3. For a few models: MODELS=ncm-lm1b,duo-lm1b.
+# To keep its run folders: RUNS=FOLDER.
 RUN ?= $(BIN)/python
 CHOSEN := $(if $(MODELS),--models $(MODELS))
 gpu-check: gpu-test
 	$(RUN) -m benchmarks.repeatability $(CHOSEN)
-	$(RUN) -m benchmarks.speed $(CHOSEN)
+	$(RUN) -m benchmarks.speed $(CHOSEN) $(if $(RUNS),--out $(RUNS))
 
 # The first tests compile side by side. The rest measure, so each needs the card to itself.
 gpu-test: $(if $(filter $(BIN)/python,$(RUN)),$(INSTALLED))

@@ -17,15 +17,15 @@ PLUG_INS = Path(__file__).with_name("plug_ins.py")
 Row = dict[str, Any]
 
 
-def run_here(suite: str, overrides: dict[str, Any], models: str | None = None) -> Run:
+def run_here(suite: str, overrides: dict[str, Any], models: str | None = None, out: Path | None = None) -> Run:
     plan = make_plan(load_suite(suite, overrides.items(), models))
     with tempfile.TemporaryDirectory() as folder:
-        return run_plan(plan, Path(folder), InProcess(), Console(stderr=True))
+        return run_plan(plan, out or Path(folder), InProcess(), Console(stderr=True))
 
 
-def measure(suite: str, overrides: dict[str, Any], models: str | None = None) -> list[Row]:
+def measure(suite: str, overrides: dict[str, Any], models: str | None = None, out: Path | None = None) -> list[Row]:
     """The rows of `results.parquet`."""
-    rows = records(run_here(suite, overrides, models).results)
+    rows = records(run_here(suite, overrides, models, out).results)
     for row in rows:
         if row["status"] == "failed":
             raise SystemExit(f"{row['model']} failed: {row['reason']}")

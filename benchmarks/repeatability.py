@@ -39,7 +39,8 @@ def _seconds(name: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", default=",".join(load_suite("speed").models))
-    names, rows = parser.parse_args().models.split(","), []
+    chosen, rows = parser.parse_args().models.split(","), []
+    names = [name for name in chosen if name != "generate"]  # the speed benchmark's rival is not ours
     spawn = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as caches,

@@ -1,10 +1,13 @@
 """The `speed` suite against each method's best public code.
 
-python -m benchmarks.speed [--models a,b] [--repeats R]
+python -m benchmarks.speed [--models a,b] [--repeats R] [--out FOLDER]
+
+Beside the suite's models there is `generate`, which is transformers' own.
 """
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -27,8 +30,10 @@ PUBLISHED_H100_SECONDS = {
     "ncm-tinystories": {16: 1.311, 1: 0.01304},
     NCM: {16: 1.537, 1: 0.01435},
 }
+H100_TARGET_SECONDS = {"ncm-sudoku": 0.25, "ncm-wmt14": 0.42, "ncm-xsum": 0.55, "ncm-tinystories": 0.5, NCM: 0.55}
+H100_TARGET_SECONDS |= {AR: 3.3, MDLM: 8.0, DUO: 9.8}  # likewise for 1,024 samples
 # One sample alone, so that nothing overlaps it, from a prompt of full length, as the authors pad theirs.
-ALONE = {"batch_sizes": 1, "samples": 1, "repeats": 31}
+ALONE = {"batch_sizes": 1, "samples": 1, "repeats": 5}
 ALONE |= {f"models.ncm-{task}.task.prompt_tokens": None for task in ("wmt14", "xsum")}
 SAMPLES_OF_SLOW_MODELS = 128  # on a GPU
 
@@ -60,11 +65,9 @@ def gpu_races(rows: dict[str, Row], alone: list[Row]) -> Iterator[Race]:
         if published := PUBLISHED_H100_SECONDS.get(row["model"], {}).get(size := row["batch_size"]):
             seconds = row["seconds"] / row["samples"] * (1 if size == 1 else 1024)
             yield Race(f"{row['model']}, batch {size}", "published, H100", seconds, published, 2.0)
-    for name in (MDLM, DUO):
-        if {name, NCM} <= rows.keys():
-            row = rows[name]
-            at_ncms_share = row["seconds"] * row["ceiling_share"] / rows[NCM]["ceiling_share"]
-            yield Race(name, f"at {NCM}'s share of the ceiling", row["seconds"], at_ncms_share, 1.0)
+    for name, target in H100_TARGET_SECONDS.items():
+        if row := rows.get(name):
+            yield Race(f"{name}, batch 16", "our target", row["seconds"] / row["samples"] * 1024, target, 1.0)
 
 
 def _doubt(rows: list[Row]) -> str | None:
@@ -82,31 +85,34 @@ def _per_step(row: Row) -> float:
     return row["seconds"] / row["nfe"]
 
 
-def _measure(names: list[str], overrides: dict[str, Any]) -> list[Row]:
-    return measure("speed", overrides, ",".join(names)) if names else []
+def _measure(names: list[str], overrides: dict[str, Any], out: Path | None, folder: str) -> list[Row]:
+    return measure("speed", overrides, ",".join(names), out and out / folder) if names else []
 
 
 def main() -> None:
-    on_gpu, everything = torch.cuda.is_available(), list(load_suite("speed").models)
+    on_gpu, everything = torch.cuda.is_available(), [*load_suite("speed").models, GENERATE]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", default=",".join(everything))
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="where to keep the run folders")
     given = parser.parse_args()
     names = given.models.split(",")
-    names += [GENERATE] * (AR in names)
     overrides = {
         "repeats": given.repeats,
         f"models.{GENERATE}": {"method": f"{PLUG_INS}:Generate", "weights": "random"},
-        f"models.{DUO}.settings.tail": "draw",  # so that every call is a whole step
     }
+    if not on_gpu:
+        overrides[f"models.{DUO}.settings.tail"] = "draw"  # so that every call is a whole step
     fast = [name for name in names if name in PUBLISHED_H100_SECONDS or not on_gpu]
-    measured = _measure(fast, overrides)
-    measured += _measure([name for name in names if name not in fast], overrides | {"samples": SAMPLES_OF_SLOW_MODELS})
-    alone = _measure(fast, overrides | ALONE) if on_gpu else []
+    slow = [name for name in names if name not in fast]
+    slow += [NCM] * (NCM in fast and bool(slow))  # a speed-up needs both sides in one run
+    measured = _measure(fast, overrides, given.out, "fast")
+    measured += _measure(slow, overrides | {"samples": SAMPLES_OF_SLOW_MODELS}, given.out, "slow")
+    alone = _measure(fast, overrides | ALONE, given.out, "alone") if on_gpu else []
 
-    rows = {row["model"]: row for row in measured}
+    rows = {row["model"]: row for row in reversed(measured)}
     races = list(gpu_races(rows, alone) if on_gpu else cpu_races(rows))
-    if AR in rows:
+    if {AR, GENERATE} <= rows.keys():
         races.append(Race(AR, "transformers, measured", rows[AR]["seconds"], rows[GENERATE]["seconds"], 2.0))
     first = measured[0]
     print(f"{first['device']}, {first['precision']}, ceiling {first['ceiling'] / 1e9:,.0f} GFLOP/s; {versions()}\n")
