@@ -86,6 +86,8 @@ def _per_step(row: Row) -> float:
 
 
 def _measure(names: list[str], overrides: dict[str, Any], out: Path | None, folder: str) -> list[Row]:
+    if GENERATE in names:
+        overrides = overrides | {f"models.{GENERATE}": {"method": f"{PLUG_INS}:Generate", "weights": "random"}}
     return measure("speed", overrides, ",".join(names), out and out / folder) if names else []
 
 
@@ -97,10 +99,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="where to keep the run folders")
     given = parser.parse_args()
     names = given.models.split(",")
-    overrides = {
-        "repeats": given.repeats,
-        f"models.{GENERATE}": {"method": f"{PLUG_INS}:Generate", "weights": "random"},
-    }
+    overrides: dict[str, Any] = {"repeats": given.repeats}
     if not on_gpu:
         overrides[f"models.{DUO}.settings.tail"] = "draw"  # so that every call is a whole step
     fast = [name for name in names if name in PUBLISHED_H100_SECONDS or not on_gpu]
