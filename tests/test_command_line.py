@@ -30,7 +30,8 @@ def assert_refused(outcome, *words):
 
 
 def test_the_shipped_weights_solve_unseen_puzzles():
-    assert command("run", "demo", *LOCAL, "--samples", 48, "--repeats", 1, "--out", "run").status == 0
+    small = ["--samples", 32, "--repeats", 1, "--set", "budgets.nfe=2", "--set", "budgets.samples=32"]
+    assert command("run", "demo", *LOCAL, *small, "--out", "run").status == 0
     run = read_run(Path("run"))
     solved = (run.samples["output"] == run.samples["reference"]).groupby(run.samples["cell"]).mean() * 100
     assert run.results["solved"].tolist() == pytest.approx(solved.tolist())

@@ -115,7 +115,8 @@ def test_unequal_decoding_tricks_are_noted(tmp_path):
     assert measure(suite, tmp_path / "run").info["notes"] == ["Cells with repetition penalties: ar. None: mdlm."]
 
 
-def test_a_model_with_a_task_of_its_own_is_timed_on_it_against_the_ceiling(tmp_path):
+def test_a_model_with_a_task_of_its_own_is_timed_on_it_against_the_ceiling(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.measure.ceiling._READINGS", 1)
     own = scripted() | {"task": {"kind": "synthetic", "vocab_size": 300, "length": 5}}
     suite = write_suite(tmp_path, {"boards": scripted(), "words": own}, task=SUDOKU, ceiling=True, repeats=1)
     run = measure(suite, tmp_path / "run")

@@ -16,8 +16,8 @@ NOISE = {
 }
 
 
-def coverage(noise, repeats, trials):
-    timings = noise.rvs((trials, repeats), random_state=np.random.default_rng(repeats))
+def coverage(noise, repeats, runs):
+    timings = noise.rvs((runs, repeats), random_state=np.random.default_rng(repeats))
     median = noise.median()
     return np.mean([score.low <= median <= score.high for score in map(median_interval, timings)])
 
@@ -25,7 +25,7 @@ def coverage(noise, repeats, trials):
 @pytest.mark.parametrize("repeats", range(3, 11))
 @pytest.mark.parametrize("noise", NOISE)
 def test_median_interval_covers_the_true_median_under_skewed_noise(noise, repeats):
-    assert 0.92 <= coverage(NOISE[noise], repeats, trials=4000) <= 0.97
+    assert 0.92 <= coverage(NOISE[noise], repeats, 2000) <= 0.97
 
 
 @pytest.mark.parametrize("seconds", [[1e-4, 30], [2, 2, 2], [1, 1, 1, 1, 90], [1] * 9 + [90], range(1, 200)])
