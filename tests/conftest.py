@@ -11,6 +11,17 @@ if not torch.cuda.is_available():
 
 gc.set_threshold(50_000)  # by default, a tenth of the time goes on searching the large libraries for garbage
 
+LONGEST_FILES = ("test_cluster.py", "test_suites.py", "test_conformance.py", "test_ray.py", "test_command_line.py")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that both workers end together."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -38,3 +49,17 @@ def quick_workers():
         if not torch.cuda.is_available():
             patch.setattr("harness.workers.worker.gc", mock.Mock())
         yield
+
+
+@pytest.fixture
+def draft_figures(monkeypatch):
+    """For a test that looks at no figure: each is still drawn, but once and coarsely."""
+    from matplotlib.figure import Figure
+
+    save = Figure.savefig
+
+    def draft(figure, file, **options):
+        if options.get("format") != "pdf":
+            save(figure, file, **options | {"dpi": 30})
+
+    monkeypatch.setattr(Figure, "savefig", draft)

@@ -52,7 +52,7 @@ def test_a_trajectory_shows_a_board_for_each_step():
     assert "".join(filter(str.isdigit, shown.partition("Output")[2])) == SOLUTION
 
 
-def test_a_failed_cell_exits_1_and_leaves_the_rest_of_the_run(tmp_path):
+def test_a_failed_cell_exits_1_and_leaves_the_rest_of_the_run(tmp_path, draft_figures):
     suite = write_suite(tmp_path, {"broken": scripted(fault="raise"), "sound": scripted()})
     outcome = command("run", suite, *LOCAL, "--out", "run")
     assert outcome.status == 1

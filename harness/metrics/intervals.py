@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from harness.metrics.score import Score
 
@@ -110,7 +110,7 @@ def _resampled_sums(rows: np.ndarray) -> np.ndarray:
 def _widened_range(ordered: np.ndarray) -> tuple[float, float]:
     """Student's interval on log times, stretched to hold every repeat, which guards it against skew."""
     logs = np.log(ordered)
-    margin = stats.t.ppf(1 - TAIL, len(logs) - 1) * logs.std(ddof=1) / np.sqrt(len(logs))
+    margin = special.stdtrit(len(logs) - 1, 1 - TAIL) * logs.std(ddof=1) / np.sqrt(len(logs))
     low, high = np.exp(logs.mean() - margin), np.exp(logs.mean() + margin)
     return float(min(low, ordered[0])), float(max(high, ordered[-1]))
 
@@ -119,7 +119,7 @@ def _order_statistic_interval(ordered: np.ndarray) -> tuple[float, float]:
     """The sign test's interval, interpolated between neighbouring ranks as Hettmansperger and Sheather do."""
     count = len(ordered)
     # misses[i]: the chance that ordered[i] lies above the true median
-    misses = stats.binom.cdf(np.arange(count), count, 0.5)
+    misses = special.bdtr(np.arange(count), count, 0.5)
     rank = int((misses <= TAIL).sum())
     spare = (TAIL - misses[rank - 1]) / (misses[rank] - misses[rank - 1])
     inward = (count - rank) * spare / (rank + (count - 2 * rank) * spare)

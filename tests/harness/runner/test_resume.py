@@ -17,6 +17,7 @@ from reports.analysis.remarks import speed_differences
 from reports.analysis.speed_ups import time_ratio
 from reports.cells import NamedCell
 
+HELD_OUT = "251436463152635241142563324615516324"  # another grid would be sought among 60,000 training puzzles
 MODELS = {"a": scripted(calls=[1, 2, 3]), "b": scripted(calls=[4, 5, 6])}
 
 
@@ -66,14 +67,14 @@ def test_a_run_that_has_changed_is_not_resumed(tmp_path, monkeypatch, change):
         "a": scripted() | {"method": f"{plug_in}:Scripted"},
         "b": {"weights": "weights", "settings": {"steps": 1}},
     }
-    (tmp_path / "puzzles.txt").write_text(("0" + "23456456123231564564231312645645312\n") * 10)
+    (tmp_path / "puzzles.txt").write_text((f"0{HELD_OUT[1:]}\n") * 10)
     suite = write_suite(tmp_path, models, repeats=1, task={"kind": "sudoku", "size": 6, "test": "puzzles.txt"})
     stopped(suite, tmp_path / "run", monkeypatch)
     overrides = {"samples": [("samples", 8)], "settings": [("models.b.settings.steps", 2)]}.get(change, [])
     if change == "weights":
         shutil.copytree(demo / "duo", tmp_path / "weights", dirs_exist_ok=True)
     if change == "data":
-        (tmp_path / "puzzles.txt").write_text(("10" + "3456456123231564564231312645645312\n") * 10)
+        (tmp_path / "puzzles.txt").write_text((f"{HELD_OUT[:-1]}0\n") * 10)
     if change == "code":
         plug_in.write_text(plug_in.read_text() + "\nWIDTH = 9\n")
     named = {"samples": "suite's samples", "settings": "entry of b", "weights": "weights of b"}.get(

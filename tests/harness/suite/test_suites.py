@@ -134,19 +134,18 @@ def shrunk(name, data, judge):
             load_tokenizer(task.tokenizer.hub, None, None)
         except InputError as error:
             pytest.skip(f"the hub is out of reach: {error}")
-    keys |= {} if task.conditional else {"task.judge": judge}
+    keys |= {"task.prompt_length": 24} if task.conditional else {"task.judge": judge}
     short = {"task.length": SHORT, "models.ncm.config.tokenizer.levels": [1, 4, SHORT]}
     return keys | short | {"train.positions": 4 * 2 * SHORT, "task.data": str(data), "task.held_out": 8}
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tmp_path, name):
+def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tmp_path, draft_figures, name):
     keys = shrunk(name, shared / "data" / FILES[name], judge)
     keys["only"] = METHODS
     weights, run = tmp_path / "weights", tmp_path / "run"
     command("train", name, "--out", weights, "--no-mlflow", keys=keys)
     command("run", name, "--weights", weights, "--out", run, "--local", "--no-mlflow", keys=keys)
-    command("report", run, "--out", tmp_path / "report")
 
     assert {read_checkpoint(weights / model).training["positions"] for model in METHODS} == {keys["train.positions"]}
     task = load_suite(name, keys.items()).make_task()
@@ -157,8 +156,11 @@ def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tm
     assert results["nfe"][["ncm", "mdlm", "duo"]].tolist() == [levels - (not task.conditional), 2, 3]
     inputs = [example.input for example in task.examples("test", 3)]
     assert pd.read_parquet(run / "samples.parquet")["input"].tolist() == inputs * len(METHODS)
-    page = (tmp_path / "report/report.html").read_text(encoding="utf-8")
+    page = (run / "report.html").read_text(encoding="utf-8")
     assert escape(task.name) in page
+    if name == "wmt14":  # the command draws the same page again, which one task is enough to show
+        command("report", run, "--out", tmp_path / "report")
+        assert (tmp_path / "report/report.html").read_text(encoding="utf-8") == page
     if not task.conditional:
         info = json.loads((run / "run.json").read_text(encoding="utf-8"))
         assert f"protocol:{'pooled' if name == 'tinystories' else 'mdlm'}" in info["signatures"]["gen_ppl"]
@@ -181,7 +183,7 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     assert found[-1].measured.value == pytest.approx(run.results["seconds"][1] / run.results["seconds"][0])
 
 
-def test_the_gold_summary_in_a_released_row_never_reaches_the_network(tmp_path, monkeypatch):
+def test_the_gold_summary_in_a_released_row_never_reaches_the_network(tmp_path, monkeypatch, draft_figures):
     from baselines.ar import AR
 
     keys = shrunk("xsum", tmp_path, None) | {
