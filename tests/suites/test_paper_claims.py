@@ -7,7 +7,7 @@ from commands import write_suite
 from stored_runs import cell, claimed, run_of
 from tokenizers import Tokenizer, models
 
-from harness.runner.cited_cells import references
+from harness.runner.cited_cells import cited_cells
 from harness.runner.plan import make_plan
 from harness.suite import registry
 from harness.suite.file import built_in_suites, load_suite
@@ -74,7 +74,7 @@ def test_a_change_to_one_model_voids_only_its_own_claims(departure, word):
 
 
 def departures(suite, overrides=()):
-    return references(make_plan(load_suite(str(suite), overrides)))["claims"]["departures"]
+    return cited_cells(make_plan(load_suite(str(suite), overrides)))["claims"]["departures"]
 
 
 def test_a_model_that_was_trained_on_other_data_departs(tmp_path):

@@ -14,9 +14,10 @@ from harness.errors import InputError
 from harness.suite.schema import Suite
 from harness.train import loop
 from harness.train.batches import Batches
-from harness.train.job import _Job, train_suite
+from harness.train.job import train_suite
 from harness.train.muon import Muon
 from harness.train.optimizers import Optimizers
+from harness.train.schedule import TrainingSchedule
 from harness.weights.checkpoint import CONFIG, PROGRESS, WEIGHTS, read_checkpoint, write_checkpoint
 
 LENGTH, BATCH, STEPS = 8, 4, 12
@@ -141,13 +142,13 @@ def test_a_finished_model_is_kept_and_another_recipe_never_replaces_it(data, unb
 
 @pytest.mark.parametrize("same", [True, False])
 def test_a_model_that_another_command_finishes_meanwhile_is_kept(data, unbroken, tmp_path, monkeypatch, same):
-    run = _Job.run
+    run = TrainingSchedule.run
 
     def overtaken(*arguments):
         shutil.copytree(unbroken[0] / "ar", tmp_path / "ar")
         run(*arguments)
 
-    monkeypatch.setattr(_Job, "run", overtaken)
+    monkeypatch.setattr(TrainingSchedule, "run", overtaken)
     if same:
         assert train(make_suite(data, ["ar"]), tmp_path) == []
     else:
