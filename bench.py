@@ -52,21 +52,18 @@ NoMlflow = Annotated[bool, Option("--no-mlflow", help="Do not log to MLflow.")]
 class _Command(TyperCommand):
     """Of an option that is given twice only the last would count, so those that say what to measure are refused."""
 
-    def make_context(self, *arguments: Any, **options: Any) -> Any:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
-            return super().make_context(*arguments, **options)
+            given = Counter(each.opts[0] for each in self.make_parser(ctx).parse_args(list(args))[2])
+            for option in ("--metric", "--outputs", "--judge", "--cell", "--input", "--weights", "--models"):
+                if given[option] > 1:
+                    advice = "list them as a,b" if option == "--models" else "run the command once for each"
+                    raise InputError(f"{option} is given {given[option]} times, and takes one value; {advice}")
+            return super().parse_args(ctx, args)
         except Exception as error:
             if _ERROR_FILE and hasattr(error, "format_message"):  # a mistaken option, which typer would only print
                 _refuse(error.format_message())
             raise
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = Counter(each.opts[0] for each in self.make_parser(ctx).parse_args(list(args))[2])
-        for option in ("--metric", "--outputs", "--judge", "--cell", "--input", "--weights", "--models"):
-            if given[option] > 1:
-                advice = "list them as a,b" if option == "--models" else "run the command once for each"
-                raise InputError(f"{option} is given {given[option]} times, and takes one value; {advice}")
-        return super().parse_args(ctx, args)
 
 
 def _refuse(message: str) -> NoReturn:

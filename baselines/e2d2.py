@@ -8,14 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.parts.left_to_right import (
-    Written,
-    block_before,
-    block_masks,
-    blocks_of,
-    seen_through,
-    up_to_the_end,
-)
+from baselines.parts.left_to_right import Written, block_before, block_masks, blocks_of, seen_through, up_to_the_end
 from baselines.parts.unmasking import Order, Unmasking, UnmaskingSettings, reveal_counts
 from harness.data.text import Layout
 from harness.method import Batch

@@ -17,8 +17,7 @@ import pandas as pd
 
 from harness.errors import ERROR_FILE, InputError, StoppedError
 from harness.store.folder import REPORT_FILE, default_folder, is_unfinished, read_run
-
-_ROOT = Path(__file__).parents[1]
+from harness.system.common_names import ROOT
 
 
 def run(
@@ -74,12 +73,12 @@ def _words(options: Mapping[str, Any]) -> Iterator[str]:
 def _command(words: list[str], refusal: Path) -> tuple[int, str]:
     """Its status and its standard error. Its output goes to `sys.stdout`, which a notebook shows."""
     # Our own folder comes first, ahead of any `reports` or `suites` package of the caller's.
-    path = os.pathsep.join([str(_ROOT), *(str(Path(each).absolute()) for each in sys.path)])
+    path = os.pathsep.join([str(ROOT), *(str(Path(each).absolute()) for each in sys.path)])
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     variables = {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": encoding, ERROR_FILE: str(refusal)}
     options: dict[str, Any] = {"env": os.environ | variables, "encoding": encoding}
     with tempfile.TemporaryFile("w+", encoding=encoding, errors="replace") as errors:
-        program = [sys.executable, str(_ROOT / "bench.py"), *words]
+        program = [sys.executable, str(ROOT / "bench.py"), *words]
         with subprocess.Popen(program, stdout=subprocess.PIPE, stderr=errors, **options) as child:
             try:
                 sys.stdout.writelines(child.stdout or ())

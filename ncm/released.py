@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.data.text import Codec
+from harness.data.text import TaskCodec
 from harness.errors import InputError
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.foreign import Importer, Transfer, empty_unigram, load_torch_file, tensors_in, wanted_tensors
@@ -32,7 +32,7 @@ _BLOCK_LAYERS = {
 
 
 def import_release(
-    folder: Path, task_codec: Callable[[], Codec] | None, eos_id: int | None = None, pad_id: int | None = None
+    folder: Path, task_codec: TaskCodec | None, eos_id: int | None = None, pad_id: int | None = None
 ) -> Checkpoint:
     """`eos_id` and `pad_id` override those of the text tokenizer."""
     release = read_release(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from harness.data.files import load_plain_pickle
-from harness.data.text import Codec, Layout, byte_level
+from harness.data.text import Codec, Layout, TaskCodec, byte_level
 from harness.errors import InputError
 from harness.suite import registry
 from harness.weights import hub
@@ -41,7 +41,7 @@ class ReleasedText:
         packed = not prompt_length and text.tokenizer == "hf"  # LM1B and OpenWebText; a TinyStories row is one story
         return Layout(autoencoder.in_vocab_size, prompt_length, autoencoder.context_length, eos_id, pad_id, packed)
 
-    def loader(self, layout: Layout, task_codec: Callable[[], Codec] | None) -> Callable[[], Tokenizer]:
+    def loader(self, layout: Layout, task_codec: TaskCodec | None) -> Callable[[], Tokenizer]:
         if self.release.tokenizer.pre_tokenizer.tokenizer != "sudoku":
             return lambda: self._load(layout)
         # A Sudoku model has no tokenizer files: it reads the ids of the task of that name.

@@ -11,14 +11,7 @@ from torch import Tensor, nn
 from baselines.aurora.autoencoder import AutoencoderConfig, QueryAutoencoder
 from baselines.backbone import Backbone, BackboneConfig
 from baselines.parts.diffusion import training_times
-from baselines.parts.left_to_right import (
-    Written,
-    block_before,
-    block_masks,
-    blocks_of,
-    seen_through,
-    up_to_the_end,
-)
+from baselines.parts.left_to_right import Written, block_before, block_masks, blocks_of, seen_through, up_to_the_end
 from harness.data.text import Layout
 from harness.kernels.categorical import Shaping
 from harness.method import Batch, Method, Settings, Stage

@@ -1,6 +1,5 @@
 """Any causal language model that transformers saved, kept in its own network."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from baselines.causal_lm import Stepper, ask_transformers, causal_config_type, context_of
 from baselines.importers import pretrained
 from baselines.importers.dit import holds_dit
-from harness.data.text import Codec
+from harness.data.text import TaskCodec
 from harness.errors import InputError
 from harness.weights.checkpoint import CONFIG, Checkpoint
 from harness.weights.foreign import Importer, empty_unigram, refuse_misfits
@@ -25,7 +24,7 @@ def _files(folder: Path) -> list[str]:
     return pretrained.FILES
 
 
-def _read(folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+def _read(folder: Path, task_codec: TaskCodec | None) -> Checkpoint:
     stepper = _load(folder)
     text = stepper.model.config.get_text_config()
     eos = pretrained.eos_ids(folder, getattr(text, "eos_token_id", None), text.vocab_size)

@@ -1,6 +1,5 @@
 """The released MDLM and DUO checkpoints, which share the DiT layout, moved onto our own backbone."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from baselines.importers.pretrained import read_config
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout, TaskCodec
 from harness.errors import InputError
 from harness.weights import hub
 from harness.weights.checkpoint import CONFIG, TOKENIZER, WEIGHTS, Checkpoint, read_tensors
@@ -104,7 +103,7 @@ def _is_bare(folder: Path) -> bool:
     return any(folder.glob("*.ckpt")) and not any(folder.glob("config.*"))
 
 
-def import_dit(folder: Path, method: Name, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+def _import(method: Name, folder: Path, task_codec: TaskCodec | None) -> Checkpoint:
     path, tensors = _read_weights(folder)
     stated = _config_from_shapes(path, tensors, task_codec) if _is_bare(folder) else read_config(folder)
     options = _Options.parse(stated, str(folder / CONFIG))
@@ -119,9 +118,7 @@ def import_dit(folder: Path, method: Name, task_codec: Callable[[], Codec] | Non
     return replace(empty, tensors=_move(move, options) | empty_unigram(layout))
 
 
-def _config_from_shapes(
-    path: Path, tensors: dict[str, Tensor], task_codec: Callable[[], Codec] | None
-) -> dict[str, int]:
+def _config_from_shapes(path: Path, tensors: dict[str, Tensor], task_codec: TaskCodec | None) -> dict[str, int]:
     """No shape shows the length, so that is the task's, or else that of the released models."""
     names = "backbone.vocab_embed.embedding", "backbone.sigma_map.mlp.2.weight", _FREQUENCIES
     refuse_misfits(path, [name for name in names if name not in tensors], [])
@@ -206,18 +203,13 @@ def _check_rotation(move: Transfer, options: _Options) -> None:
         raise InputError(f"{move.path}: {_FREQUENCIES} is not that of {options.n_heads} heads at base {_ROPE_BASE:g}")
 
 
-def _import_student(folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
-    student = import_dit(folder, "duo", task_codec)
+def _import_student(folder: Path, task_codec: TaskCodec | None) -> Checkpoint:
+    student = _import("duo", folder, task_codec)
     assert student.tensors is not None
     tensors = {f"student.{name}": each for name, each in student.tensors.items()} | empty_unigram(student.layout)
     return replace(student, config=student.config | {"has_teacher": False}, tensors=tensors)
 
 
-def _importer(method: Name) -> Importer:
-    return Importer(
-        partial(holds_dit, method=method), lambda _: _FILES, lambda folder, codec: import_dit(folder, method, codec)
-    )
-
-
-MDLM, DUO = _importer("mdlm"), _importer("duo")
+MDLM = Importer(partial(holds_dit, method="mdlm"), lambda _: _FILES, partial(_import, "mdlm"))
+DUO = Importer(partial(holds_dit, method="duo"), lambda _: _FILES, partial(_import, "duo"))
 DISTILLED_DUO = replace(DUO, read=_import_student, general=True)  # a released student looks like any DUO

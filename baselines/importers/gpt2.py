@@ -1,6 +1,5 @@
 """GPT-2's weights, moved onto our own AR network."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from baselines.importers.pretrained import FILES, eos_ids, pretrained_layout, read_config, text_tokenizer
 from baselines.parts.left_to_right import check_context
-from harness.data.text import Codec
+from harness.data.text import TaskCodec
 from harness.errors import InputError
 from harness.weights.checkpoint import CONFIG, WEIGHTS, Checkpoint, read_tensors
 from harness.weights.foreign import (
@@ -80,7 +79,7 @@ def holds_gpt2(folder: Path) -> bool:
     return read_config(folder).get("model_type") == "gpt2"
 
 
-def import_gpt2(folder: Path, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+def import_gpt2(folder: Path, task_codec: TaskCodec | None) -> Checkpoint:
     # transformers reads no other key when it evaluates GPT-2.
     known = {key: each for key, each in read_config(folder).items() if key in (*_Options.model_fields, *_Options.fixed)}
     where = f"{folder / CONFIG} needs the method causal_lm, not ar"

@@ -1,12 +1,11 @@
 """What any folder that transformers wrote says about text: its tokenizer, its special ids and its context."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout, TaskCodec
 from harness.errors import InputError
 from harness.weights.checkpoint import CONFIG, read_json
 
@@ -35,9 +34,7 @@ def eos_ids(folder: Path, in_config: int | list[int] | None, vocab_size: int) ->
     return [each for each in (ids if isinstance(ids, list) else [ids]) if each is not None and 0 <= each < vocab_size]
 
 
-def pretrained_layout(
-    vocab_size: int, context: int | None, eos: list[int], task_codec: Callable[[], Codec] | None
-) -> Layout:
+def pretrained_layout(vocab_size: int, context: int | None, eos: list[int], task_codec: TaskCodec | None) -> Layout:
     """The model's own tokens, at the task's lengths. Padding is told by length, so it needs no token of its own."""
     if task_codec:
         task = task_codec().layout

@@ -131,9 +131,7 @@ class _Subject:
         rows, layout = self._eager.ids, self.model.layout
         _demand(len(rows) == _INPUTS, f"{_INPUTS} inputs gave {len(rows)} outputs")
         _demand(all(len(row) <= layout.length for row in rows), f"an output has more than {layout.length} tokens")
-        _demand(
-            all(0 <= token < layout.vocab_size for row in rows for token in row), "a token is not in the vocabulary"
-        )
+        _demand(all(0 <= each < layout.vocab_size for row in rows for each in row), "a token is not in the vocabulary")
 
     def repeatability(self) -> None:
         pipeline = self._pipeline(self._checkpoint.build(), "eager")[0]

@@ -7,8 +7,8 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.measure.pipeline import Request
-from harness.measure.tracer import Tracer
 from harness.runner.plan import load_model, resolve_settings
+from harness.runner.trajectories import Tracer
 from harness.suite import registry
 from harness.suite.file import load_suite
 from harness.suite.schema import RANDOM, HubFolder
@@ -53,9 +53,7 @@ def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], we
         suite = suite.model_copy(update={"models": {model: entry}}).stated_in([frozenset()], frozenset())
         weights = None
     task = suite.make_task(model)
-    settings = {
-        key: each[-1] if isinstance(each, list) else each for key, each in suite.models[model].settings[-1].items()
-    }
+    settings = {key: own[-1] if isinstance(own, list) else own for key, own in suite.models[model].settings[-1].items()}
     return Subject(load_model(suite, task, model, weights).checkpoint, task, settings)
 
 

@@ -1,6 +1,6 @@
 """Text to token ids and back, in the fixed shapes that a model works with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -109,3 +109,6 @@ def byte_level(model: models.BPE) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
+
+
+TaskCodec = Callable[[], Codec]  # a task's codec, which is made only if it is needed

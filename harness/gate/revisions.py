@@ -108,9 +108,7 @@ def _started(name: str, root: Path, commit: str | None, folder: Path, options: d
     here.mkdir(parents=True, exist_ok=True)
     given = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     paths = [here, tree, tree / "src", *(tree / p.relative_to(root) if p.is_relative_to(root) else p for p in given)]
-    ours = next(
-        (each for each in paths if each.is_relative_to(tree) and (each / "harness/gate/side.py").is_file()), ROOT
-    )
+    ours = next((own for own in paths if own.is_relative_to(tree) and (own / "harness/gate/side.py").is_file()), ROOT)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (folder / "log").open("w") as log:

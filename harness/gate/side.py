@@ -22,8 +22,7 @@ from harness.store.folder import Run, write_run
 from harness.store.journal import Entry
 from harness.suite.file import load_suite
 from harness.workers.in_process import InProcessHandle
-from harness.workers.placement import worker_setups
-from harness.workers.precision import with_precision
+from harness.workers.placement import with_precision, worker_setups
 from harness.workers.worker import Worker
 
 

@@ -77,9 +77,7 @@ def _mdlm_windows(ids: list[int], size: int, length: int | None, eos: int) -> It
     for start in range(0, len(row) - 1, size):
         tokens = row[start : start + size]
         first_eos = tokens.index(eos) if eos in tokens else size
-        targets = [
-            UNSCORED if token == eos and position > first_eos else token for position, token in enumerate(tokens)
-        ]
+        targets = [UNSCORED if token == eos and index > first_eos else token for index, token in enumerate(tokens)]
         yield Window(tokens[:-1], targets[1:])
 
 

@@ -15,11 +15,11 @@ from harness.runner.budgets import spend_budgets
 from harness.runner.cited_cells import cited_cells
 from harness.runner.heats import Heat, heats_of, work_items
 from harness.runner.plan import Plan
-from harness.runner.progress_bar import ProgressBar, progress_bar
+from harness.runner.progress_bar import ProgressBar
 from harness.runner.provenance import describe_cells, describe_run
 from harness.runner.record import entries_of, finish, inputs_of, real_text_scores
 from harness.runner.resume import cells_to_keep, check_same, with_kept_cells
-from harness.runner.schedule import Schedule
+from harness.runner.schedule import Finished, Schedule
 from harness.runner.trajectories import trajectories
 from harness.store.columns import Row
 from harness.store.folder import INFO_FILE, Run, is_unfinished, read_run, records, write_run, write_traces
@@ -27,7 +27,7 @@ from harness.store.journal import Entry, Journal
 from harness.suite.questions import Budgets
 from harness.system.device import kept_to_cpu
 from harness.workers.executor import WORKER_TERMS, Executor, Setup, WorkerHandle
-from harness.workers.precision import with_precision
+from harness.workers.placement import with_precision
 from harness.workers.worker import Worker
 
 _NO_GPU_SEEN = "Ray gave each worker a GPU, but torch sees none there, so this ran on CPUs."
@@ -44,8 +44,7 @@ def run_plan(
         journal.remove()
         return run
     setups = _setups(plan, executor)
-    with journal.held(resume), progress_bar(console) as bar:
-        bar.show("starting the workers")
+    with journal.held(resume), ProgressBar(console) as bar:
         if begun := journal.begun():
             check_same(begun[0], info, out)
         started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -98,12 +97,10 @@ class _Job:
         def keep(heat: Heat, measured: dict[int, Measured]) -> None:
             write_traces(self.out, {cell: own.profile.trace for cell, own in measured.items() if own.profile})
             self.journal.add(heat.number, entries_of(plan, heat, measured))
-            self.bar.advance(len(heat.cells))
 
-        heats, failures = self.missing(plan), self.journal.failures()
-        self.bar.start(len(plan.cells), done=len(plan.cells) - sum(len(heat.cells) for heat in heats))
+        failures = self.journal.failures()
         try:
-            Schedule(plan, heats, self.handles, keep, self.bar.show, profile=profile, failures=failures).run()
+            self._run(plan, self.missing(plan), keep, profile=profile, failures=failures)
         except StoppedError:
             self.journal.keep_failures(failures)  # or a cell that spoils its device would stop every resumed run too
             raise
@@ -120,7 +117,9 @@ class _Job:
         real: list[dict[str, Score]] = []
 
         def probe(probes: Plan) -> list[Row]:
-            entries = self._probe(probes, energy=bool(budgets.joules))
+            entries: list[Entry] = []
+            heats, heading, energy = heats_of(probes), "choosing settings, ", bool(budgets.joules)
+            self._run(probes, heats, lambda *heat: entries.extend(entries_of(probes, *heat)), heading, energy=energy)
             if not real:
                 real.append(real_text_scores(probes, self.handles[0]))
             return list(records(finish(probes, info, entries, real[0]).results))
@@ -132,19 +131,13 @@ class _Job:
         added = [number for number, spec in enumerate(plan.specs) if spec not in listed]
         return plan, {"budgets": choices, "chosen_cells": added}
 
-    def _probe(self, probes: Plan, energy: bool) -> list[Entry]:
-        entries: list[Entry] = []
+    def _run(self, plan: Plan, heats: list[Heat], keep: Finished, heading: str = "", **options: Any) -> None:
+        def finished(heat: Heat, measured: dict[int, Measured]) -> None:
+            keep(heat, measured)
+            self.bar.count(len(heat.cells))
 
-        def keep(heat: Heat, measured: dict[int, Measured]) -> None:
-            entries.extend(entries_of(probes, heat, measured))
-            self.bar.advance(len(heat.cells))
-
-        def announce(step: str) -> None:
-            self.bar.show(f"choosing settings, {step}")
-
-        self.bar.start(len(probes.cells))
-        Schedule(probes, heats_of(probes), self.handles, keep, announce, energy).run()
-        return entries
+        self.bar.expect(len(plan.cells), done=len(plan.cells) - sum(len(heat.cells) for heat in heats))
+        Schedule(plan, heats, self.handles, finished, lambda step: self.bar.show(heading + step), **options).run()
 
 
 def _hardware(handles: list[WorkerHandle[Worker]]) -> list[dict[str, Any]]:

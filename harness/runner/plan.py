@@ -13,11 +13,11 @@ from harness.suite import registry
 from harness.suite.cell import Cell, CellSpec
 from harness.suite.questions import Budgets
 from harness.suite.schema import MOST_CELLS, RANDOM, Suite
+from harness.suite.sources import Code, held_code
 from harness.task import Example, Task
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import open_weights, untrained, weights_of
 from harness.weights.seen import seen_by, too_many
-from harness.workers.shipping import Code, held_code
 from harness.workers.workload import LoadedModel, Workload
 
 MOST_OUTPUTS = 10_000_000  # of all cells together
@@ -34,6 +34,10 @@ class Plan:
     cells: list[Cell]
     code: Code
     seen: dict[str, np.ndarray]  # for each model whose training inputs are on record, a flag for each example
+
+    @property
+    def scored(self) -> bool:
+        return any(loaded.trained for loaded in self.models.values())
 
 
 @registry.faults_reported("a plug-in fails", wherever_raised=False)
@@ -58,9 +62,7 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
     if any(loaded.trained for loaded in models.values()):
         task.check_scoring()
         task.real_text(suite.split, len(shared.examples))
-    specs = [
-        CellSpec(name, settings, size) for size in batch_sizes for name, grid in grids.items() for settings in grid
-    ]
+    specs = [CellSpec(name, settings, size) for size in batch_sizes for name in grids for settings in grids[name]]
     seen = _seen(models, task, shared.examples)
     plan = with_cells(Plan(suite, task, shared.examples, models, workloads, [], [], code, seen), specs)
     if suite.budgets:
@@ -74,7 +76,7 @@ def _seen(models: dict[str, LoadedModel], task: Task, examples: list[Example]) -
 
 def _check_validation(plan: Plan, examples: list[Example]) -> None:
     """Settings that are chosen on a model's training rows would not be its best, and its cells would still be `ok`."""
-    if any(loaded.trained for loaded in plan.models.values()):
+    if plan.scored:
         plan.task.real_text("validation", len(examples))
     for name, seen in _seen(plan.models, plan.task, examples).items():
         if too_many(seen) and not (name in plan.seen and too_many(plan.seen[name])):

@@ -17,21 +17,19 @@ from harness.errors import InputError
 from harness.measure import calibration
 from harness.runner.plan import Plan
 from harness.store.fairness import TRICKS, tricks_of, unequal
+from harness.suite.sources import Code
+from harness.system.common_names import ROOT
 from harness.system.git import git
 from harness.weights.choice import trained_folder
 from harness.weights.fit import task_differences
-from harness.workers.shipping import Code
 from harness.workers.workload import LoadedModel
 
 _PACKAGES = ("ncm-bench", "ray", "mlflow", "transformers", "tokenizers", "sacrebleu", "rouge-score", "numpy", "triton")
-_ROOT = Path(__file__).parents[2]
 
 
 def describe_run(plan: Plan) -> dict[str, Any]:
     suite, task = plan.suite, plan.task
-    real_text = (
-        task.real_text(suite.split, len(plan.examples)) if any(each.trained for each in plan.models.values()) else []
-    )
+    real_text = task.real_text(suite.split, len(plan.examples)) if plan.scored else []
     data = json.dumps([*([example.input, example.reference] for example in plan.examples), *real_text])
     resolved = suite.model_dump(mode="json") | {"task": {"kind": suite.task["kind"], **task.model_dump(mode="json")}}
     return {
@@ -68,7 +66,7 @@ def versions() -> dict[str, str]:
 
 def _commit(code: Code) -> dict[str, Any]:
     """Of the repository that the run starts in, which holds a team's own samplers; else of the harness's checkout."""
-    for folder in [Path(), _ROOT] if (_ROOT / ".git").exists() else [Path()]:
+    for folder in [Path(), ROOT] if (ROOT / ".git").exists() else [Path()]:
         with suppress(InputError):
             commit, committed = git(folder, "log", "-1", "--no-show-signature", "--format=%H %cI").decode().split()
             changes = git(folder, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
@@ -142,9 +140,7 @@ def _inequalities(plan: Plan) -> Iterator[str]:
     lengths = {name: each.codec.layout.length for name, each in rivals.items()}
     if len(set(lengths.values())) > 1:
         yield f"The models' outputs have different lengths in tokens: {_listed(lengths)}."
-    positions = {
-        name: (each.checkpoint.training or {}).get("positions") for name, each in rivals.items() if each.trained
-    }
+    positions = {name: (own.checkpoint.training or {}).get("positions") for name, own in rivals.items() if own.trained}
     if len(positions) > 1 and unequal(positions.values()):
         shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}
         yield f"The models' training is not known to be equal. In target positions: {_listed(shown)}."

@@ -51,7 +51,7 @@ def finish(plan: Plan, info: dict[str, Any], entries: Iterable[Entry], real: dic
 
 def real_text_scores(plan: Plan, handle: WorkerHandle[Worker]) -> dict[str, Score]:
     """A GPU worker has the judge loaded, and the driver would count as sharing its GPU."""
-    if not any(loaded.trained for loaded in plan.models.values()):
+    if not plan.scored:
         return {}
     score = partial(plan.task.real_text_scores, plan.suite.split, len(plan.examples))
     if handle.hardware["uuid"]:

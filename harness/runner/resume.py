@@ -63,9 +63,8 @@ def with_kept_cells(plan: Plan, cells: list[dict[str, Any]]) -> Plan:
     """Budgets choose by measured times, so choosing again might give other cells."""
 
     def spec(model: str, settings: dict[str, Any], batch_size: int) -> CellSpec:
-        return CellSpec(
-            model, plan.models[model].checkpoint.method_type.settings_type.parse(settings, model), batch_size
-        )
+        settings_type = plan.models[model].checkpoint.method_type.settings_type
+        return CellSpec(model, settings_type.parse(settings, model), batch_size)
 
     return with_cells(plan, [spec(**each) for each in cells])
 

@@ -11,7 +11,7 @@ from harness.measure.measured import Measured
 from harness.runner.heats import WorkItem
 from harness.runner.plan import Plan
 from harness.suite.cell import Cell
-from harness.workers.executor import Arguments, OverTimeError, Result, WorkerHandle, WorkerLostError
+from harness.workers.executor import Args, OverTimeError, Result, WorkerHandle, WorkerLostError
 from harness.workers.worker import Worker
 
 OUT_OF_MEMORY = "out of memory"
@@ -75,16 +75,14 @@ class Rounds:
                     self._models.add(name)
         self._cells_held += len(cells)
 
-    def _attempt(
-        self, cells: list[Cell], method: Callable[[Worker, *Arguments], Result], *arguments: *Arguments
-    ) -> Result | None:
+    def _attempt(self, cells: list[Cell], method: Callable[[Worker, *Args], Result], *args: *Args) -> Result | None:
         """What goes wrong in a method fails its cells, and the rest of the run goes on."""
         self.working_on = [cell for cell in cells if cell.number not in self._failures]
         if not self.working_on:
             return None
         limit = self.plan.suite.time_limit
         try:
-            return self.handle.call(method, *arguments, limit=limit)
+            return self.handle.call(method, *args, limit=limit)
         except WorkerLostError:
             raise
         except Exception as error:

@@ -13,6 +13,7 @@ from harness.runner.rounds import OUT_OF_MEMORY, Rounds
 from harness.suite.cell import Cell
 from harness.workers.executor import OverTimeError, WorkerHandle, WorkerLostError
 from harness.workers.worker import Worker
+from harness.workers.workload import Workload
 
 MOST_DEATHS = 3  # of workers under one cell, before the cell is taken to be the cause
 
@@ -124,7 +125,9 @@ class Schedule:
             if self.plan.models[cell.model].trained and own.outputs and not own.failure:
                 arguments = self.plan.workloads[cell.model], cell, own.outputs
                 try:
-                    own.scores = handle.call(Worker.score, *arguments, limit=self.plan.suite.time_limit)
+                    own.scores = handle.call(
+                        Worker.execute, Workload.score, *arguments, limit=self.plan.suite.time_limit
+                    )
                 except (WorkerLostError, OverTimeError):
                     return False
                 except Exception:

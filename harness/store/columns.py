@@ -5,19 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-QUALITY_COLUMNS = (
-    "entropy",
-    "repetition",
-    "duplication",
-    "solved",
-    "bleu",
-    "bleu_lower",
-    "chrf",
-    "rouge_1",
-    "rouge_2",
-    "rouge_l",
-    "gen_ppl",
-)
+_OVERLAP = ("bleu", "bleu_lower", "chrf", "rouge_1", "rouge_2", "rouge_l")
+QUALITY_COLUMNS = ("entropy", "repetition", "duplication", "solved", *_OVERLAP, "gen_ppl")
 LOWER_IS_BETTER = ("gen_ppl", "repetition", "duplication")
 SUMMARY_MEASURES = ("seconds", "joules", "peak_memory", "nfe", "flops", "quality", "entropy")
 

@@ -37,9 +37,7 @@ class Entry:
 
     result: dict[str, Any]
     timings: list[dict[str, Any]] = field(default_factory=list)  # each with its `worker` described in full
-    readings: list[tuple[dict[str, Any], float]] = field(
-        default_factory=list
-    )  # workers, with a time of the calibration
+    readings: list[tuple[dict[str, Any], float]] = field(default_factory=list)  # of the calibration, by worker
     outputs: list[str] = field(default_factory=list)  # for every input under the first seed, then under the next
     unscored_ids: list[list[int]] | None = None  # kept while the outputs wait to be scored
     power: list[tuple[float, float]] = field(default_factory=list)

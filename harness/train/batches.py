@@ -9,7 +9,7 @@ from harness.nn.prompt import Prompt, bucket_width, make_prompt
 from harness.task import Task, TrainingSet
 
 _SORTED_RUN = 16  # batches are cut from runs this long sorted by prompt length, which keeps padding small
-_COUNTED_AT_ONCE = 4096  # rows
+_CHUNK_ROWS = 4096  # counted at once
 
 
 class Batches:
@@ -27,10 +27,8 @@ class Batches:
         prompts = self.data.prompts[rows, : bucket_width(int(lengths.max()), self.layout)].astype(np.int64)
         targets = self.data.targets[rows].astype(np.int64)
         prompts, targets = self.task.augment(prompts, targets, np.random.default_rng([self.seed, 1, step]))
-        tokens, lengths_there, targets_there = (
-            torch.as_tensor(each, device=device) for each in (prompts, lengths, targets)
-        )
-        return make_prompt(tokens, lengths_there, self.layout), targets_there
+        on_device = [torch.as_tensor(each, device=device) for each in (prompts, lengths, targets)]
+        return make_prompt(on_device[0], on_device[1], self.layout), on_device[2]
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, 0, epoch])
@@ -42,8 +40,6 @@ class Batches:
 def token_shares(data: TrainingSet, vocab_size: int) -> Tensor:
     """Each token's share of all target positions."""
     counts = np.zeros(vocab_size)
-    for start in range(0, len(data.targets), _COUNTED_AT_ONCE):
-        counts += np.bincount(
-            data.targets[start : start + _COUNTED_AT_ONCE].ravel().astype(np.int64), minlength=vocab_size
-        )
+    for start in range(0, len(data.targets), _CHUNK_ROWS):
+        counts += np.bincount(data.targets[start : start + _CHUNK_ROWS].ravel().astype(np.int64), minlength=vocab_size)
     return torch.from_numpy(counts / counts.sum())

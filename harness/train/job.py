@@ -11,20 +11,17 @@ from harness.data.text import Codec
 from harness.errors import InputError, StoppedError
 from harness.suite import registry
 from harness.suite.schema import Recipe, Suite
+from harness.suite.sources import held_code
 from harness.task import Task, TrainingSet
 from harness.train.display import Display
 from harness.train.folder import ModelFolder
-from harness.train.schedule import TrainingSchedule
-from harness.train.team import Team
+from harness.train.schedule import Team, TrainingSchedule
 from harness.train.worker import Material, TrainingWorker
-from harness.weights.checkpoint import (
-    Checkpoint,
-)
+from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import untrained
 from harness.weights.seen import training_inputs
 from harness.workers.executor import Executor, WorkerLostError
 from harness.workers.in_process import InProcess
-from harness.workers.shipping import held_code
 
 _SUMMARY_ROWS = 1000
 

@@ -26,7 +26,7 @@ from harness.task import Task, TrainingSet
 from harness.train import parallel
 from harness.train.batches import Batches, token_shares
 from harness.train.optimizers import Optimizers
-from harness.train.progress import SavedProgress, StageRecord
+from harness.train.progress import Snapshot, StageRecord
 
 LOG_EVERY_STEPS = 20
 SAVE_EVERY_SECONDS = 30.0
@@ -83,25 +83,21 @@ class Trainer:
         """From `saved` progress on, if there is any. New progress is marked with the `fingerprint`."""
         optimizer_state = {}
         if saved:
-            progress = SavedProgress.from_bytes(saved)
+            progress = Snapshot.from_bytes(saved)
             self.model.load_state_dict(progress.model)
             self.records, optimizer_state = progress.records, progress.optimizer
         self.model.picker.unigram.copy_(token_shares(self.data, self.model.layout.vocab_size))
         self.model.to(self.device)
-        positions_left = self.recipe.positions
-        stages = self.model.stages()
+        recipe, layout, stages = self.recipe, self.model.layout, self.model.stages()
+        positions_left = recipe.positions
         for index, stage in enumerate(stages):
-            own = self.recipe.stages.get(stage.name, StageRecipe())
-            batches = Batches(
-                self.task, self.data, self.model.layout, own.batch_size or self.recipe.batch_size, self.seed
-            )
-            budget = positions_left if stage is stages[-1] else stage.share * self.recipe.positions
-            steps = max(round(budget / (batches.size * self.model.layout.length)), 1)
+            own = recipe.stages.get(stage.name, StageRecipe())
+            batches = Batches(self.task, self.data, layout, own.batch_size or recipe.batch_size, self.seed)
+            budget = positions_left if stage is stages[-1] else stage.share * recipe.positions
+            steps = max(round(budget / (batches.size * layout.length)), 1)
             record = self.records.setdefault(stage.name, StageRecord())
             if record.steps < steps:
-                optimizers = Optimizers(
-                    stage.module, self.recipe, own.learning_rate or self.recipe.learning_rate, steps
-                )
+                optimizers = Optimizers(stage.module, recipe, own.learning_rate or recipe.learning_rate, steps)
                 if record.steps:
                     optimizers.restore(optimizer_state)
                 yield from self._train_stage(index, stage, batches, optimizers, fingerprint)
@@ -150,9 +146,7 @@ class Trainer:
                         record.figures |= stage.summary(self.held_out.to(self.device))
                 now, saved = time.perf_counter(), None
                 if (now > save_at or last) and not parallel.own_rows().start:
-                    saved = SavedProgress(self.model.state_dict(), optimizers.state(), self.records).to_bytes(
-                        fingerprint
-                    )
+                    saved = Snapshot(self.model.state_dict(), optimizers.state(), self.records).to_bytes(fingerprint)
                 figures = record.figures | {"rate": optimizers.rate(step)}
                 yield Report(stage.name, record.steps, optimizers.steps, figures, saved)
                 if saved:

@@ -16,9 +16,7 @@ class Optimizers:
         self.recipe, self.learning_rate, self.steps = recipe, learning_rate, steps
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         blocks = [each for each in module.modules() if isinstance(each, Block) and recipe.optimizer == "muon"]
-        for_muon = [
-            layer.weight for each in blocks for layer in (each.qkv, each.attention_out, each.mlp_in, each.mlp_out)
-        ]
+        for_muon = [layer.weight for own in blocks for layer in (own.qkv, own.attention_out, own.mlp_in, own.mlp_out)]
         taken = set(for_muon)
         rest = [each for each in self.parameters if each not in taken]
         groups = [

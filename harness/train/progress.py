@@ -21,7 +21,7 @@ class StageRecord:
 
 
 @dataclass(frozen=True)
-class SavedProgress:
+class Snapshot:
     model: dict[str, Tensor]
     optimizer: dict[str, Tensor]
     records: dict[str, StageRecord]

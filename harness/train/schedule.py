@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,17 +13,28 @@ import numpy as np
 from harness.system.atomic import write_bytes
 from harness.train.display import Display
 from harness.train.folder import ModelFolder
-from harness.train.progress import SavedProgress, StageRecord
-from harness.train.team import Team
+from harness.train.progress import Snapshot, StageRecord
 from harness.train.worker import Material, Trained, TrainingWorker
-from harness.weights.checkpoint import (
-    PROGRESS,
-    read_checkpoint,
-    write_checkpoint,
-)
-from harness.workers.executor import side_by_side
+from harness.weights.checkpoint import PROGRESS, read_checkpoint, write_checkpoint
+from harness.workers.executor import Args, Result, WorkerHandle, side_by_side
 
 _BUILDING = threading.Lock()  # building a model seeds a generator that all threads share
+
+
+class Team:
+    """Workers that train one model together, in step."""
+
+    def __init__(self, handles: list[WorkerHandle[TrainingWorker]]) -> None:
+        self.handles, self.first = handles, handles[0]
+        if (size := len(handles)) > 1:
+            ip = self.first.hardware["ip"]
+            port = self.first.call(TrainingWorker.listen, ip)
+            ranks = enumerate(handles)
+            side_by_side([partial(each.call, TrainingWorker.join, rank, size, ip, port) for rank, each in ranks])
+
+    def call(self, method: Callable[[TrainingWorker, *Args], Result], *args: *Args) -> Result:
+        """On every worker at once. The result is the first's."""
+        return side_by_side([partial(each.call, method, *args) for each in self.handles])
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,7 @@ class TrainingSchedule:
                 stage = own.stages()[0]
                 stage.module.load_state_dict(donor.build().stages()[0].module.state_dict())
                 record = StageRecord(**(donor.training or {})["stages"][stage.name])
-                return SavedProgress(own.state_dict(), {}, {stage.name: record}).to_bytes(self.marks[model.name])
+                return Snapshot(own.state_dict(), {}, {stage.name: record}).to_bytes(self.marks[model.name])
         return None
 
     def _described(self, model: ModelFolder, trained: Trained, team: Team) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """Which weights a model of a suite is measured on."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 
-from harness.data.text import Codec
+from harness.data.text import Codec, TaskCodec
 from harness.errors import InputError
 from harness.suite.schema import RANDOM, HubFolder, Suite
 from harness.task import Task
@@ -24,9 +23,7 @@ def trained_folder(suite: Suite, name: str) -> Path:
     return (suite.default_weights_folder() / name).absolute()
 
 
-def open_weights(
-    suite: Suite, task: Task, name: str, weights: Path | None, task_codec: Callable[[], Codec]
-) -> Checkpoint:
+def open_weights(suite: Suite, task: Task, name: str, weights: Path | None, task_codec: TaskCodec) -> Checkpoint:
     """Inherited weights give way to those that `train` made for this suite, where these are closer to what it says."""
     named = None if weights else suite.statements_around_weights(name)
     checkpoint = open_checkpoint(weights_of(suite, name, weights), suite.declared_method(name), task_codec)

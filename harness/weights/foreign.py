@@ -11,7 +11,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.data.text import Codec, Layout
+from harness.data.text import Layout, TaskCodec
 from harness.errors import InputError
 from harness.schema import Schema
 from harness.weights.checkpoint import Checkpoint
@@ -26,7 +26,7 @@ class Importer:
 
     recognises: Callable[[Path], bool]  # only the folder's `config.*` files are sure to be there
     files: Callable[[Path], list[str]]  # what to fetch from the hub, as patterns relative to the folder
-    read: Callable[[Path, Callable[[], Codec] | None], Checkpoint]  # a task's codec fills in what is left open
+    read: Callable[[Path, TaskCodec | None], Checkpoint]  # a task's codec fills in what is left open
     general: bool = False  # unless its method is named, it yields a folder to any other that takes it
 
 

@@ -3,11 +3,10 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.data.text import Codec
+from harness.data.text import TaskCodec
 from harness.errors import InputError
 from harness.suite import registry
 from harness.suite.schema import HubFolder
@@ -28,7 +27,7 @@ _FILE_SUFFIXES = (".pt", ".ckpt", ".bin", ".safetensors", ".json", ".yaml", ".ym
 _FOLDER_NAMES = ("checkpoints", "weights", "models", "runs", "out")
 
 
-def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: TaskCodec | None) -> Checkpoint:
     """With no `method`, the checkpoint says which. `task_codec` fills in what another project's format leaves open."""
     if remote := on_hub(source):
         return _open_on_hub(remote, method, task_codec)
@@ -65,7 +64,7 @@ def _is_hub_id(name: str) -> bool:
     return name in hub.OLD_NAMES or _HUB_ID.fullmatch(name) is not None
 
 
-def _open_on_hub(source: HubFolder, method: str | None, task_codec: Callable[[], Codec] | None) -> Checkpoint:
+def _open_on_hub(source: HubFolder, method: str | None, task_codec: TaskCodec | None) -> Checkpoint:
     """The config comes first and says which other files are needed. Those come from the same commit."""
     subfolder = source.subfolder.strip("/")
 
@@ -90,9 +89,7 @@ def _open_on_hub(source: HubFolder, method: str | None, task_codec: Callable[[],
     return _import(folder, method, importer, task_codec, name)
 
 
-def _import(
-    folder: Path, method: str, importer: Importer, task_codec: Callable[[], Codec] | None, name: str
-) -> Checkpoint:
+def _import(folder: Path, method: str, importer: Importer, task_codec: TaskCodec | None, name: str) -> Checkpoint:
     return replace(importer.read(folder, task_codec), method=method, source=name)
 
 

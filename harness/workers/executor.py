@@ -12,8 +12,8 @@ import torch
 
 from harness.suite.file import has_gpu_here
 from harness.suite.schema import Suite
+from harness.suite.sources import Code
 from harness.system.device import default_device, keep_freed_memory
-from harness.workers.shipping import Code
 
 WORKER_TERMS = ("device", "engine", "precision")  # of a worker's description: what all workers of a run must share
 
@@ -23,7 +23,7 @@ class Described(Protocol):
 
 
 W = TypeVar("W", bound=Described)  # a kind of worker: one that measures, or one that trains
-Arguments = TypeVarTuple("Arguments")
+Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
 
 
@@ -61,9 +61,7 @@ class WorkerHandle(ABC, Generic[W]):
     hardware: dict[str, Any]  # as the worker describes itself
 
     @abstractmethod
-    def call(
-        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
-    ) -> Result:
+    def call(self, method: Callable[[W, *Args], Result], *args: *Args, limit: float | None = None) -> Result:
         """Runs a method, such as `Worker.time`, for `limit` seconds at most. Its error is raised here."""
 
     @abstractmethod

@@ -7,20 +7,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from harness.suite.schema import Suite
-from harness.workers.executor import Arguments, Executor, OverTimeError, Result, Setup, W, WorkerHandle
+from harness.suite.sources import Code
+from harness.workers.executor import Args, Executor, OverTimeError, Result, Setup, W, WorkerHandle
 from harness.workers.placement import worker_setups
-from harness.workers.shipping import Code
 
 
 class InProcessHandle(WorkerHandle[W]):
     def __init__(self, worker: W) -> None:
         self.worker, self.hardware = worker, worker.describe()
 
-    def call(
-        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
-    ) -> Result:
+    def call(self, method: Callable[[W, *Args], Result], *args: *Args, limit: float | None = None) -> Result:
         with _alarm(limit):
-            return method(self.worker, *arguments)
+            return method(self.worker, *args)
 
     def revive(self) -> bool:
         """A process can't replace itself."""

@@ -20,11 +20,12 @@ import psutil
 
 from harness.errors import InputError, StoppedError
 from harness.suite.schema import Suite
+from harness.suite.sources import Code
 from harness.workers import actor, placement
 from harness.workers.cluster import Cluster
 from harness.workers.executor import (
     WORKER_TERMS,
-    Arguments,
+    Args,
     Executor,
     OverTimeError,
     Result,
@@ -35,7 +36,6 @@ from harness.workers.executor import (
     WorkerLostError,
     side_by_side,
 )
-from harness.workers.shipping import Code
 
 # Ray reads these as it is imported.
 os.environ.update(
@@ -125,10 +125,8 @@ class _ActorHandle(WorkerHandle[W]):
         if not pool.private:  # several nodes may have one host name
             self.hardware["node"] += f"/{node['id'][:8]}"
 
-    def call(
-        self, method: Callable[[W, *Arguments], Result], *arguments: *Arguments, limit: float | None = None
-    ) -> Result:
-        return self._get("call", method, *map(self.pool.shared, arguments), limit=limit)
+    def call(self, method: Callable[[W, *Args], Result], *args: *Args, limit: float | None = None) -> Result:
+        return self._get("call", method, *map(self.pool.shared, args), limit=limit)
 
     def revive(self) -> bool:
         before = self.hardware

@@ -22,15 +22,9 @@ from harness.measure.nvml import Energy, Watch, open_meter
 from harness.measure.pipeline import Outputs, Pipeline, Request
 from harness.measure.profile import Profile, profile
 from harness.method import Method
-from harness.metrics.score import Score
 from harness.suite.cell import Cell
-from harness.system.device import (
-    choose_engine,
-    choose_precision,
-    device_name,
-    synchronize,
-)
-from harness.workers.executor import Result, Setup
+from harness.system.device import choose_engine, choose_precision, device_name, synchronize
+from harness.workers.executor import Args, Result, Setup
 from harness.workers.workload import LoadedModel, Workload
 
 LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
@@ -117,12 +111,9 @@ class Worker:
         first = replace(request, inputs=request.inputs[: request.batch_size], seeds=1)
         return profile(engine, lambda: self._run_on(pipeline, first), self.device)
 
-    def execute(self, function: Callable[[], Result]) -> Result:
-        """For GPU work between timings: in another process it would count as sharing the GPU."""
-        return function()
-
-    def score(self, workload: Workload, cell: Cell, outputs: Outputs) -> dict[str, Score]:
-        return workload.score(cell, outputs)
+    def execute(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        """For scoring between timings: in another process it would count as sharing the GPU."""
+        return function(*args)
 
     def calibrate(self) -> float:
         return self._calibration.seconds()

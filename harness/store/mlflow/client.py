@@ -1,11 +1,13 @@
-"""The one client of MLflow: where the store is, and how its errors read."""
+"""The one client of MLflow: where the store is, which keys it takes, and how its errors read."""
 
+import hashlib
 import itertools
 import math
 import os
 import re
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +18,6 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from harness.errors import InputError
-from harness.store.mlflow.keys import flatten, with_allowed_keys
 from harness.system.atomic import atomic_path
 
 # MLflow reads some of these as it is imported.
@@ -36,6 +37,7 @@ _PAGE = 1000
 _SCHEME = re.compile(r"^[a-zA-Z][\w+.-]*:/+")
 _SERVER = r"[^/]*@|.*:.*@|[^/]+:\d+([/?]|$)"  # a login, or a host with its port
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
+_LONGEST_KEY = 250
 
 
 class Store:
@@ -171,3 +173,25 @@ def location() -> tuple[str, Path | None]:
         return uri, None
     database = Path(make_url(uri).database or "").resolve()
     return _sqlite_uri(database), database
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys joined by dots, and nulls left out."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        elif value is not None:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def with_allowed_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that is too long, or that would equal another, ends in a hash of its name."""
+    keys = {name: re.sub(r"[^\w .:/-]|(?<!\w)/|/(?!\w)|^\.", "_", name) for name in values}
+    uses = Counter(keys.values())
+    for name, key in keys.items():
+        if len(key) > _LONGEST_KEY or (uses[key] > 1 and key != name):
+            ending = f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+            keys[name] = key[: _LONGEST_KEY - len(ending)] + ending
+    return {keys[name]: value for name, value in values.items()}

@@ -19,8 +19,7 @@ from harness.errors import InputError
 from harness.store.cell_settings import defaults_of
 from harness.store.columns import SUMMARY_MEASURES, Row
 from harness.store.folder import FIGURES_FOLDER, RECORD_FILES, REPORT_FILE, TABLES_FOLDER, Run, read_run, records
-from harness.store.mlflow.client import Store, as_metrics, explained, location
-from harness.store.mlflow.keys import flatten
+from harness.store.mlflow.client import Store, as_metrics, explained, flatten, location
 from harness.store.protocol import protocol
 
 PATIENCE_SECONDS, _PATIENCE_FOR_A_CELL = 20.0, 0.2  # with a server, at the end of a run

@@ -9,7 +9,7 @@ from harness.runner.plan import make_plan
 from harness.store.folder import records
 from harness.suite.file import load_suite
 from harness.workers.executor import Setup
-from harness.workers.precision import with_precision
+from harness.workers.placement import with_precision
 
 LENGTH = 14
 
