@@ -82,10 +82,8 @@ def _console(stderr: bool = False) -> "Console":
 def _overrides(assignments: list[str] | None, **flags: Any) -> list[tuple[str, Any]]:
     from harness.suite.file import parse_assignment
 
-    return [
-        *map(parse_assignment, assignments or []),
-        *((key, each) for key, each in flags.items() if each is not None),
-    ]
+    given = [(key, each) for key, each in flags.items() if each is not None]
+    return [*map(parse_assignment, assignments or []), *given]
 
 
 @contextmanager
@@ -260,9 +258,11 @@ def sample(
     """Show a model's outputs."""
     from harness.commands.sample import choose_subject, preview
     from harness.data.files import check_characters
+    from harness.suite.schema import HubFolder
 
     check_characters("".join(prompt or []), "--prompt is not in the terminal's encoding")
-    subject, settings = choose_subject(model, _overrides(assignments), suite, weights, method, subfolder, revision)
+    source = HubFolder(hub=model, subfolder=subfolder, revision=revision) if subfolder or revision else model
+    subject, settings = choose_subject(source, _overrides(assignments), suite, weights, method)
     console = _console()
     for heading, text in preview(subject, prompt or [], settings, count, seed, trajectory):
         console.print(heading, style="bold")

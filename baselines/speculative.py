@@ -74,9 +74,7 @@ class Speculative(Method):
 
     def sample(self, batch: Batch, settings: SpeculativeSettings) -> Tensor:
         length, span = self.layout.length, settings.lookahead + 1
-        target, draft = (
-            each.begin(batch.prompt, Guidance(settings.guidance), span) for each in (self.target, self.draft)
-        )
+        target, draft = (ar.begin(batch.prompt, Guidance(settings.guidance), span) for ar in (self.target, self.draft))
         (stops, ends_at_eos), zeros = stopping(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
         reader, furthest, unfinished = Reader(zeros.device), 0, 1
@@ -121,9 +119,8 @@ class Speculative(Method):
         logits = self.target.backbone.logits(_hidden(self.target, target, tokens, start, ahead + 1, window, guidance))
         slots = start + torch.arange(ahead + 1, device=start.device)
         proposals = tokens.gather(1, slots[:, :-1])
-        accepted, last = self.verify(
-            logits, torch.stack(drafted, dim=1), proposals, for_accepting, for_last[:, 0], settings.shaping
-        )
+        by_draft = torch.stack(drafted, dim=1)
+        accepted, last = self.verify(logits, by_draft, proposals, for_accepting, for_last[:, 0], settings.shaping)
         tokens = tokens.scatter(1, start + accepted[:, None], last[:, None])
         stops, reach = rows.stops, rows.written + accepted + 1
         if ends_at_eos:

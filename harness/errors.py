@@ -1,4 +1,4 @@
-"""The errors that a user can put right."""
+"""The errors that a user can put right, and those of workers."""
 
 from importlib.util import find_spec
 
@@ -11,6 +11,14 @@ class InputError(Exception):
 
 class StoppedError(Exception):
     """Work that could not go on, and that can be resumed. The command line prints it and exits 1."""
+
+
+class WorkerLostError(Exception):
+    """The worker is gone, with all that it had loaded."""
+
+
+class OverTimeError(Exception):
+    """A call ran past its limit."""
 
 
 def require(package: str, advice: str) -> None:

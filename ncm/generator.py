@@ -70,9 +70,7 @@ class Generator(nn.Module):
         self.room = max(own.stop for own in self.slots.values())  # in the cache, for sampling
         self.prompt_table = table(layout.vocab_size, config.width) if config.prompt_table else None
         self.queries = nn.Parameter(torch.randn(1, lengths[0], latent_width)) if self.level0 == "queries" else None
-        self.convs = nn.ModuleDict(
-            {str(each): NeighbourConv(latent_width) for each in self.levels if config.input_conv}
-        )
+        self.convs = nn.ModuleDict({str(own): NeighbourConv(latent_width) for own in self.levels if config.input_conv})
         self.projection = nn.Linear(latent_width, config.width)
         self.level_vectors = table(len(self.levels), config.width)
         rows = max(layout.prompt_length, layout.length)
@@ -107,9 +105,8 @@ class Generator(nn.Module):
     def embed_level(self, level: int, pooled: Tensor) -> Tensor:
         """A level's input [batch, level length, width], from the latent pooled to its length or from the queries."""
         conv = self.convs[str(level)] if self.convs else None
-        return self._embed(
-            pooled, conv, self.level_vectors.weight[level - self.levels.start], self.level_positions(level)
-        )
+        vector = self.level_vectors.weight[level - self.levels.start]
+        return self._embed(pooled, conv, vector, self.level_positions(level))
 
     @compiled
     def _embed(self, pooled: Tensor, conv: nn.Module | None, level_vector: Tensor, positions: Tensor) -> Tensor:

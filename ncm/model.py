@@ -43,9 +43,7 @@ class NCM(Method):
     def stages(self) -> list[Stage]:
         share, tokenizer, identity = self.config.tokenizer.budget_share, self.tokenizer, self.config.tokenizer
         return [
-            Stage(
-                "tokenizer", share, tokenizer, lambda _, targets: tokenizer.loss(targets), tokenizer.summary, identity
-            ),
+            Stage("tokenizer", share, tokenizer, lambda _, rows: tokenizer.loss(rows), tokenizer.summary, identity),
             Stage("generator", 1 - share, self.generator, self.loss),
         ]
 

@@ -90,9 +90,7 @@ def _level0_sampler(move: Transfer, config: TokenizerConfig) -> None:
 
 def _generator(move: Transfer, release: Release, config: NCMConfig) -> dict[str, Tensor]:
     move.ignore("lvl_1L", "attn_mask_for_masking")
-    their_first, our_first = (
-        0 if queried else 1 for queried in (release.model.query_level0, config.level0 == "queries")
-    )
+    their_first, our_first = int(not release.model.query_level0), int(config.level0 != "queries")
     move.layer("transformer.wte", "generator.projection")
     move.layer("transformer.wle", "generator.level_vectors", lambda vectors: vectors[our_first - their_first :])
     for index in range(config.depth):

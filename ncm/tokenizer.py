@@ -37,9 +37,7 @@ class Tokenizer(nn.Module):
 
     def latents(self, codes: Sequence[Tensor]) -> list[Tensor]:
         """The latent [batch, length, width] after each of the levels given."""
-        return list(
-            accumulate(level.spread(level.entries(own)) for level, own in zip(self.levels, codes, strict=False))
-        )
+        return list(accumulate(each.spread(each.entries(own)) for each, own in zip(self.levels, codes, strict=False)))
 
     @network("decoder", in_parts=True)
     def logits(self, latent: Tensor) -> Tensor:

@@ -13,18 +13,9 @@ from torch import Tensor
 from baselines.importers.pretrained import read_config
 from harness.data.text import Layout, TaskCodec
 from harness.errors import InputError
-from harness.weights import hub
+from harness.weights import foreign, hub
 from harness.weights.checkpoint import CONFIG, TOKENIZER, WEIGHTS, Checkpoint, read_tensors
-from harness.weights.foreign import (
-    ForeignOptions,
-    Importer,
-    Transfer,
-    empty_unigram,
-    load_torch_file,
-    refuse_misfits,
-    tensors_in,
-    wanted_tensors,
-)
+from harness.weights.foreign import Importer, Transfer, empty_unigram
 
 Name = Literal["mdlm", "duo"]
 
@@ -56,7 +47,7 @@ _PUBLISHED = {
 }
 
 
-class _Options(ForeignOptions):
+class _Options(foreign.ForeignOptions):
     fixed: ClassVar = {"causal": False}
     idle = (
         *("dropout", "var_min"),
@@ -114,14 +105,14 @@ def _import(method: Name, folder: Path, task_codec: TaskCodec | None) -> Checkpo
     config = options.config | ({"mask_id": _mask_id(folder, size)} if method == "mdlm" else {})
     layout = Layout(size, 0, options.model_length, packed=True)
     empty = Checkpoint(method, config, layout, None, lambda: _tokenizer(folder, size), source=str(folder))
-    move = Transfer(path, tensors, wanted_tensors(empty))
+    move = Transfer(path, tensors, foreign.wanted_tensors(empty))
     return replace(empty, tensors=_move(move, options) | empty_unigram(layout))
 
 
 def _config_from_shapes(path: Path, tensors: dict[str, Tensor], task_codec: TaskCodec | None) -> dict[str, int]:
     """No shape shows the length, so that is the task's, or else that of the released models."""
     names = "backbone.vocab_embed.embedding", "backbone.sigma_map.mlp.2.weight", _FREQUENCIES
-    refuse_misfits(path, [name for name in names if name not in tensors], [])
+    foreign.refuse_misfits(path, [name for name in names if name not in tensors], [])
     embedding, time, frequencies = (tensors[name] for name in names)
     if not (task_codec or len(embedding) in _PUBLISHED):
         raise InputError(f"{path} does not say how long its texts are; name it in a suite, or put a {CONFIG} beside it")
@@ -166,8 +157,8 @@ def _read_weights(folder: Path) -> tuple[Path, dict[str, Tensor]]:
 
 def _averaged_weights(path: Path) -> dict[str, Tensor]:
     """The authors sample from the moving averages. Those have no names, and come in the order of the parameters."""
-    stored = load_torch_file(path, skip_objects=True)
-    tensors = tensors_in(path, stored, "state_dict")
+    stored = foreign.load_torch_file(path, skip_objects=True)
+    tensors = foreign.tensors_in(path, stored, "state_dict")
     if stored.get("ema") is None:
         return tensors
     names = [name for name in tensors if name != _FREQUENCIES]

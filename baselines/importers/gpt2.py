@@ -12,23 +12,16 @@ from baselines.importers.pretrained import FILES, eos_ids, pretrained_layout, re
 from baselines.parts.left_to_right import check_context
 from harness.data.text import TaskCodec
 from harness.errors import InputError
+from harness.weights import foreign
 from harness.weights.checkpoint import CONFIG, WEIGHTS, Checkpoint, read_tensors
-from harness.weights.foreign import (
-    ForeignOptions,
-    Importer,
-    Transfer,
-    empty_unigram,
-    load_torch_file,
-    tensors_in,
-    wanted_tensors,
-)
+from harness.weights.foreign import Importer, Transfer, empty_unigram, wanted_tensors
 
 _PICKLED_WEIGHTS = "pytorch_model.bin"
 _NORMS = {"ln_1": "attention_norm", "ln_2": "mlp_norm"}
 _TRANSPOSED = {"attn.c_attn": "qkv", "attn.c_proj": "attention_out", "mlp.c_fc": "mlp_in", "mlp.c_proj": "mlp_out"}
 
 
-class _Options(ForeignOptions):
+class _Options(foreign.ForeignOptions):
     """The defaults are transformers' own."""
 
     fixed: ClassVar = {
@@ -103,7 +96,7 @@ def _read_weights(folder: Path) -> tuple[Path, dict[str, Tensor]]:
         files = shards or [folder / WEIGHTS]
         return files[0], {name: each for file in files for name, each in read_tensors(file)[0].items()}
     path = folder / _PICKLED_WEIGHTS
-    return path, tensors_in(path, load_torch_file(path))
+    return path, foreign.tensors_in(path, foreign.load_torch_file(path))
 
 
 def _move(move: Transfer, options: _Options) -> dict[str, Tensor]:

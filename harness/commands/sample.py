@@ -17,6 +17,8 @@ from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import weights_of
 from harness.weights.opening import open_checkpoint
 
+Overrides = list[tuple[str, Any]]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -26,26 +28,20 @@ class Subject:
 
 
 def choose_subject(
-    model: str,
-    overrides: list[tuple[str, Any]],
-    suite: str | None,
-    weights: Path | None,
-    method: str | None,
-    subfolder: str,
-    revision: str | None,
+    model: str | HubFolder, overrides: Overrides, suite: str | None, weights: Path | None, method: str | None
 ) -> tuple[Subject, dict[str, Any]]:
     """The model that the command's options name, and those of `overrides` that are sampler settings."""
-    if not (subfolder or revision or method or (not suite and ("/" in model or _holds_weights(Path(model))))):
+    if isinstance(model, str) and not (method or (not suite and ("/" in model or _holds_weights(Path(model))))):
         suite_keys = [each for each in overrides if "." in each[0]]
         settings = {key: value for key, value in overrides if "." not in key}
         return from_suite(model, suite or "demo", suite_keys, weights), settings
     if suite or weights:
         raise InputError("--suite and --weights go with a suite's model; --method, --subfolder and --revision do not")
-    source = HubFolder(hub=model, subfolder=subfolder, revision=revision) if subfolder or revision else model
-    return _from_weights(source, method), dict(overrides)
+    checkpoint = open_checkpoint(model, method, None)
+    return Subject(checkpoint, registry.catalog().task_for(checkpoint.layout), {}), dict(overrides)
 
 
-def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], weights: Path | None) -> Subject:
+def from_suite(model: str, suite_name: str, overrides: Overrides, weights: Path | None) -> Subject:
     """With the last settings that the suite lists for the model. `weights` may have been trained under any recipe."""
     suite = load_suite(suite_name, overrides, model)
     if weights and (source := weights_of(suite, model, weights)) != RANDOM:
@@ -60,11 +56,6 @@ def from_suite(model: str, suite_name: str, overrides: list[tuple[str, Any]], we
 def _holds_weights(folder: Path) -> bool:
     """A checkout has a source folder called `ncm`, which is also a model's name."""
     return any(folder.glob("config.json")) or any(folder.glob("config.yaml"))
-
-
-def _from_weights(source: str | HubFolder, method: str | None) -> Subject:
-    checkpoint = open_checkpoint(source, method, None)
-    return Subject(checkpoint, registry.catalog().task_for(checkpoint.layout), {})
 
 
 def preview(

@@ -57,9 +57,8 @@ def compare_runs(base: Run, new: Run, times: Mapping[Key, Ratio] | None = None) 
     order = {key: cell["cell"] for key, cell in (news | olds).items()}
     rows.sort(key=lambda row: order[row["model"], row["settings"], row["batch_size"]])
     outputs = pd.DataFrame(list(changes.values()), columns=_CHANGE_COLUMNS)
-    return Comparison(
-        pd.DataFrame(rows, columns=COLUMNS), outputs, list(_notes(base, new, len(news.keys() - olds.keys())))
-    )
+    notes = list(_notes(base, new, len(news.keys() - olds.keys())))
+    return Comparison(pd.DataFrame(rows, columns=COLUMNS), outputs, notes)
 
 
 def gate_thresholds(base: Run) -> Thresholds:
@@ -100,18 +99,14 @@ def _match(base: Run, olds: Cells, new: Run, news: Cells) -> list[tuple[StoredCe
         for column in CONDITIONS:
             if old[column] != cell[column]:
                 terms[0][column], terms[1][column] = old[column], cell[column]
-    shared = [name for name in terms[0] if name in terms[1]]
-    if differing := [
-        f"{name} ({terms[0][name]}, then {terms[1][name]})" for name in shared if terms[0][name] != terms[1][name]
-    ]:
+    then, now = terms
+    if differing := [f"{name} ({old}, then {now[name]})" for name, old in then.items() if now.get(name, old) != old]:
         raise InputError(f"the runs can't be compared: they differ in {'; '.join(differing)}. Run both alike.")
     return [(old, cell) for old, cell in pairs if "failed" not in (old["status"], cell["status"])]
 
 
 def _row(cell: StoredCell, measure: str, word: str, reason: str | None = None, **figures: float | None) -> Row:
-    return (
-        dict(zip(COLUMNS, cell.key, strict=False)) | {"measure": measure, "verdict": word, "reason": reason} | figures
-    )
+    return dict(zip(COLUMNS, (*cell.key, measure), strict=False)) | {"verdict": word, "reason": reason} | figures
 
 
 def _figures(old: StoredCell, cell: StoredCell, column: str, ratio: Ratio | None) -> Row:
@@ -133,10 +128,8 @@ def _statuses(olds: Cells, news: Cells, chosen: list[int]) -> Iterator[Row]:
 
 
 def _stored_time(base: Run, old: StoredCell, new: Run, cell: StoredCell, level: float) -> Ratio:
-    then, now = (
-        run.timings.loc[run.timings["cell"] == own["cell"], "reference"].median()
-        for run, own in ((base, old), (new, cell))
-    )
+    sides = (base.timings, old), (new.timings, cell)
+    then, now = (table.loc[table["cell"] == own["cell"], "reference"].median() for table, own in sides)
     return between_runs(list(old.timings.values()), list(cell.timings.values()), now / then, level)
 
 
@@ -154,9 +147,8 @@ def _costs(old: StoredCell, cell: StoredCell, time: Ratio, thresholds: Threshold
         threshold = getattr(thresholds, column)
         word = INCONCLUSIVE if broken and not is_gross(own, threshold) else verdict(own, threshold)
         doubt = "the interval reaches past the threshold" if math.isfinite(own.high) else "too few repeats"
-        yield _row(
-            cell, column, word, (broken or doubt) if word == INCONCLUSIVE else None, **_figures(old, cell, column, own)
-        )
+        reason = (broken or doubt) if word == INCONCLUSIVE else None
+        yield _row(cell, column, word, reason, **_figures(old, cell, column, own))
 
 
 def _counts(old: StoredCell, cell: StoredCell) -> Iterator[Row]:

@@ -1,15 +1,18 @@
 """Each cell over the commits of a suite, from the summaries that MLflow holds."""
 
 from collections import defaultdict
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
 
 import pandas as pd
 
-from harness.gate.ancestry import ranks
+from harness.errors import InputError
 from harness.gate.change_points import change_points
 from harness.store.cell_settings import renamed
 from harness.store.columns import SUMMARY_MEASURES
+from harness.system.common_names import ROOT
+from harness.system.git import git
 
 _CELL = ["suite", "hardware", "protocol", "metric", "model", "method", "trained", "settings", "batch_size"]
 SERIES = [*_CELL, "line"]
@@ -80,15 +83,13 @@ def _rows(summaries: list[Summary]) -> list[dict[str, Any]]:
             by_model[row["model"]].append(row)
         for model, own in by_model.items():
             key, described = (summary["suite"], model), summary["models"].get(model, {})
-            defaults = described.get("defaults", {})
+            defaults, weights = described.get("defaults", {}), described.get("weights", "")
             if latest.setdefault(key, defaults) != defaults:
                 olds, news = (list(dict.fromkeys(row["settings"] for row in each)) for each in (rows[key], own))
                 names, latest[key] = renamed(olds, latest[key], news, defaults), defaults
                 rows[key] = [row | {"settings": names[row["settings"]]} for row in rows[key]]
             # A plug-in's file lies elsewhere in each checkout.
-            rows[key] += [
-                row | {"weights": described.get("weights", ""), "method": PurePath(row["method"]).name} for row in own
-            ]
+            rows[key] += [row | {"weights": weights, "method": PurePath(row["method"]).name} for row in own]
     return [row for own in rows.values() for row in own]
 
 
@@ -101,3 +102,24 @@ def _lines(points: pd.DataFrame) -> pd.Series:
         lines[weights] = next((line for line, end in ends.items() if end < first), len(ends))
         ends[lines[weights]] = last
     return points["weights"].map(lines)
+
+
+def ranks(ancestors: dict[str, int | None]) -> dict[str, int]:
+    """A number for as many commits as possible, which is higher than that of any commit they descend from.
+
+    Dates do not give the order: a rebase makes them equal, and clocks differ.
+    `ancestors` has the counts that the runs recorded. A repository that a run may have started in can know more.
+    """
+    recorded = {commit: count for commit, count in ancestors.items() if count is not None}
+    folders = [Path(), ROOT] if (ROOT / ".git").exists() else [Path()]
+    return max([*(_ranks_in(folder, set(ancestors)) for folder in folders), recorded], key=len)
+
+
+def _ranks_in(folder: Path, commits: set[str]) -> dict[str, int]:
+    with suppress(InputError):
+        if git(folder, "rev-parse", "--is-shallow-repository").strip() == b"false":
+            # The commits come from a store that others write to, so none may read as an option.
+            given = "".join(f"{commit}\n" for commit in commits if commit.isalnum()).encode()
+            ordered = git(folder, "rev-list", "--date-order", "--reverse", "--ignore-missing", "--stdin", given=given)
+            return {commit: rank for rank, commit in enumerate(ordered.decode().split()) if commit in commits}
+    return {}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -110,11 +110,9 @@ def _started(name: str, root: Path, commit: str | None, folder: Path, options: d
     paths = [here, tree, tree / "src", *(tree / p.relative_to(root) if p.is_relative_to(root) else p for p in given)]
     ours = next((own for own in paths if own.is_relative_to(tree) and (own / "harness/gate/side.py").is_file()), ROOT)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    how: dict[str, Any] = {"env": environment, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _LAUNCH, ours], cwd=here, env=environment, stderr=log, **pipes
-        )
+        process = subprocess.Popen([sys.executable, "-P", "-c", _LAUNCH, ours], cwd=here, stderr=log, **how)
     side = _Side(name, process, folder / "log", folder / "run")
     try:
         side.send(options | {"out": str(side.out), "not_from": commit and str(root)})
@@ -132,7 +130,7 @@ def _time_in_rounds(
     doomed = compare_runs(base, new, {old.key: Ratio(1.0) for old, _ in pairs}).verdict == REGRESSED
     seconds: dict[Key, list[tuple[float, float]]] = {old.key: [] for old, _ in pairs}
     found: dict[Key, Ratio] = {}
-    order, rounds = random.Random(), 0
+    order, rounds = Random(), 0
     waiting = sorted(pairs, key=lambda pair: pair[0]["seconds"] / pair[1]["seconds"])  # the likeliest regression first
     while waiting and time.monotonic() < deadline:
         rounds += 1
@@ -152,9 +150,7 @@ def _time_in_rounds(
     return found, rounds
 
 
-def _time_pair(
-    sides: list[_Side], pair: tuple[StoredCell, StoredCell], order: random.Random
-) -> tuple[float, float] | None:
+def _time_pair(sides: list[_Side], pair: tuple[StoredCell, StoredCell], order: Random) -> tuple[float, float] | None:
     """In a drawn order, so that no drift can favour a side. None if either timing broke a measurement rule."""
     replies = {index: sides[index].ask(pair[index]["cell"]) for index in order.sample(range(2), 2)}
     return None if replies[0]["problems"] or replies[1]["problems"] else (replies[0]["seconds"], replies[1]["seconds"])

@@ -19,9 +19,8 @@ class Calibration:
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         rows, width, self._passes = _SHAPES[device.type]
-        self._x, self._weight = (
-            (torch.arange(size * width, device=device).view(size, width).sin() / 16).to(dtype) for size in (rows, width)
-        )
+        grids = (torch.arange(size * width, device=device).view(size, width) for size in (rows, width))
+        self._x, self._weight = ((each.sin() / 16).to(dtype) for each in grids)
         self._seconds, self._read_at = 0.0, -_FRESH_SECONDS
 
     def seconds(self) -> float:

@@ -81,9 +81,8 @@ class Pipeline:
         outputs.truncated += truncated
         width = layout.prompt_length if layout.pad_id is None else bucket_width(int(lengths.max()), layout)
         filled = bucket_filled(int(lengths.sum()), len(texts) * width) * self.settings.candidates
-        return make_prompt(
-            self._to_device(tokens[:, :width]), self._to_device(lengths), layout, filled if len(texts) > 1 else None
-        )
+        on_device = self._to_device(tokens[:, :width]), self._to_device(lengths)
+        return make_prompt(*on_device, layout, filled if len(texts) > 1 else None)
 
     def _to_device(self, rows: np.ndarray) -> Tensor:
         """With each row once for every candidate."""

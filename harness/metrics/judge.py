@@ -59,9 +59,8 @@ def _load(name: str, dtype: str, device: torch.device) -> Judge:
     if type(_from_pretrained(AutoConfig, name)) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         raise _not_causal(name)
     tokenizer = load_auto_tokenizer(name)
-    model, report = _from_pretrained(
-        AutoModelForCausalLM, name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
-    )
+    options = {"dtype": dtype, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    model, report = _from_pretrained(AutoModelForCausalLM, name, **options)
     if misfit := next(_misfits(model, tokenizer, report), None):
         raise InputError(f"The judge {name} {misfit}. Give it the config, weights and tokenizer of one causal LM.")
     context = getattr(model.config.get_text_config(), "max_position_embeddings", LONGEST_WINDOW)

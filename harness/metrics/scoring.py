@@ -8,20 +8,11 @@ from typing import Any
 
 from harness.data.files import has_split_accents
 from harness.errors import InputError
-from harness.metrics import overlap
+from harness.metrics import overlap, sides
 from harness.metrics.diversity import collapse_warning, diversity
 from harness.metrics.intervals import pooled_columns
 from harness.metrics.score import Score
-from harness.metrics.sides import (
-    OUTPUT_COLUMNS,
-    REFERENCE_COLUMNS,
-    Side,
-    aligned,
-    check_apart,
-    check_not_the_input,
-    check_one_system,
-    read_side,
-)
+from harness.metrics.sides import Side, aligned
 
 REFERENCE_METRICS = {"bleu": overlap.bleu, "chrf": overlap.chrf, "rouge": overlap.rouge, "solved": overlap.solved}
 METRICS = (*REFERENCE_METRICS, "gen_ppl", "entropy")
@@ -44,13 +35,13 @@ def score_files(
         raise InputError(f"Unknown metric {metric!r}. Use one of {', '.join(METRICS)}.")
     if length is not None and (metric, protocol) != ("gen_ppl", "mdlm"):
         raise InputError("--length applies only to --metric gen_ppl with --protocol mdlm. Add those, or leave it out.")
-    own = read_side(outputs, OUTPUT_COLUMNS, cell)
-    real = [read_side(path, REFERENCE_COLUMNS, cell).by_seed()[0] for path in references]
+    own = sides.read_side(outputs, sides.OUTPUT_COLUMNS, cell)
+    real = [sides.read_side(path, sides.REFERENCE_COLUMNS, cell).by_seed()[0] for path in references]
     if cell is not None and not any("cell" in side.others for side in (own, *real)):
         raise InputError(f"--cell chooses among the cells of a run's samples.parquet, and {outputs} has none.")
-    check_one_system(own)
+    sides.check_one_system(own)
     for side in real:
-        check_apart(own, side)
+        sides.check_apart(own, side)
         if _count_empty(side.texts) == len(side.texts):
             raise InputError(f"{side.path}: every reference is blank. Name the file that holds the references.")
     record: dict[str, Any] = {"samples": len(own.texts), "empty": _count_empty(own.texts)}
@@ -70,13 +61,11 @@ def score_files(
 def _against_references(metric: str, outputs: Side, references: list[Side]) -> dict[str, Any]:
     if not references:
         raise InputError(f"{metric} compares {outputs.path} with references. Name their file with --references.")
-    check_not_the_input(outputs, "output")
+    sides.check_not_the_input(outputs, "output")
     for side in references:
-        check_not_the_input(side, "reference")
-    by_seed = [
-        REFERENCE_METRICS[metric](each.texts, *(aligned(each, side) for side in references))
-        for each in outputs.by_seed()
-    ]
+        sides.check_not_the_input(side, "reference")
+    score = REFERENCE_METRICS[metric]
+    by_seed = [score(each.texts, *(aligned(each, side) for side in references)) for each in outputs.by_seed()]
     warnings = [
         f"{side.path}: {split} texts are not in Unicode form NFC, so words that look the same may not match."
         for side in (outputs, *references)
@@ -118,7 +107,5 @@ def _diversity(texts: list[str], tokenizer: str, length: int | None) -> dict[str
 
 
 def _flatten(scores: dict[str, Score]) -> dict[str, Any]:
-    record: dict[str, Any] = {}
-    for column, score in scores.items():
-        record |= score.columns(column)
+    record = {name: value for column, score in scores.items() for name, value in score.columns(column).items()}
     return record | {"signatures": {column: score.signature for column, score in scores.items()}}

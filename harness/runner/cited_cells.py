@@ -37,8 +37,7 @@ def _claims(plan: Plan, claims: Claims) -> dict[str, Any]:
         if loaded.checkpoint.training and falls_short(loaded.checkpoint.training["positions"], budget)
     ]
     departures = [*claims.departures, *(each for name in plan.models for each in _departures(plan, name))]
-    found = {"rows": rows, "undertrained": undertrained, "departures": departures}
-    return claims.model_dump(mode="json") | found
+    return claims.model_dump(mode="json") | {"rows": rows, "undertrained": undertrained, "departures": departures}
 
 
 def _departures(plan: Plan, name: str) -> Iterator[str]:

@@ -85,9 +85,8 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
 def _count_seen(entry: Entry, seen: np.ndarray) -> None:
     entry.result["seen"] = count = int(seen.sum())
     if too_many(seen):
-        reason = (
-            f"the model was trained on {count:,} of these {len(seen):,} inputs, and the limit is {MOST_SEEN_PERCENT}%"
-        )
+        limit = f"the limit is {MOST_SEEN_PERCENT}%"
+        reason = f"the model was trained on {count:,} of these {len(seen):,} inputs, and {limit}"
         entry.result |= {"status": "invalid", "reason": "; ".join(filter(None, [entry.result["reason"], reason]))}
 
 

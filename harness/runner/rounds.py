@@ -6,12 +6,13 @@ from itertools import groupby
 
 import torch
 
+from harness.errors import OverTimeError, WorkerLostError
 from harness.measure.audit import AuditError
 from harness.measure.measured import Measured
 from harness.runner.heats import WorkItem
 from harness.runner.plan import Plan
 from harness.suite.cell import Cell
-from harness.workers.executor import Args, OverTimeError, Result, WorkerHandle, WorkerLostError
+from harness.workers.executor import Args, Result, WorkerHandle
 from harness.workers.worker import Worker
 
 OUT_OF_MEMORY = "out of memory"

@@ -5,13 +5,13 @@ from collections import ChainMap, Counter
 from collections.abc import Callable
 from functools import partial
 
-from harness.errors import StoppedError
+from harness.errors import OverTimeError, StoppedError, WorkerLostError
 from harness.measure.measured import Measured, joined_rounds, joined_shards
 from harness.runner.heats import Heat, WorkItem, work_items
 from harness.runner.plan import Plan
 from harness.runner.rounds import OUT_OF_MEMORY, Rounds
 from harness.suite.cell import Cell
-from harness.workers.executor import OverTimeError, WorkerHandle, WorkerLostError
+from harness.workers.executor import WorkerHandle
 from harness.workers.worker import Worker
 from harness.workers.workload import Workload
 
@@ -123,11 +123,9 @@ class Schedule:
         for cell in heat.cells:
             own = measured[cell.number]
             if self.plan.models[cell.model].trained and own.outputs and not own.failure:
-                arguments = self.plan.workloads[cell.model], cell, own.outputs
+                workload, limit = self.plan.workloads[cell.model], self.plan.suite.time_limit
                 try:
-                    own.scores = handle.call(
-                        Worker.execute, Workload.score, *arguments, limit=self.plan.suite.time_limit
-                    )
+                    own.scores = handle.call(Worker.execute, Workload.score, workload, cell, own.outputs, limit=limit)
                 except (WorkerLostError, OverTimeError):
                     return False
                 except Exception:

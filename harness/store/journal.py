@@ -14,17 +14,8 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from harness.errors import InputError
-from harness.store.folder import (
-    FORMAT_VERSION,
-    INFO_FILE,
-    JOURNAL_FOLDER,
-    Run,
-    claim,
-    is_unfinished,
-    make_run,
-    read_info,
-    read_run,
-)
+from harness.store import folder as run_folder
+from harness.store.folder import INFO_FILE, Run, is_unfinished, make_run, read_info, read_run
 from harness.system.atomic import write_json
 
 _CELL_KEYS = ("cell", "model", "settings", "batch_size")
@@ -56,14 +47,14 @@ class Inputs:
 
 class Journal:
     def __init__(self, folder: Path) -> None:
-        self.folder, self._own = folder, folder / JOURNAL_FOLDER
+        self.folder, self._own = folder, folder / run_folder.JOURNAL_FOLDER
 
     @contextmanager
     def held(self, resume: bool) -> Iterator[None]:
         """Take the folder. If the run ends before it has begun, the folder is free again."""
         existed = self.folder.exists()
         if not (resume and is_unfinished(self.folder)):
-            claim(self.folder)
+            run_folder.claim(self.folder)
         self._own.mkdir(exist_ok=True)
         try:
             lock = FileLock(self._own / "lock", timeout=0).acquire()
@@ -82,7 +73,8 @@ class Journal:
     def begin(self, info: dict[str, Any], inputs: Inputs, cells: list[dict[str, Any]]) -> None:
         """`cells` name every cell that the run is to have."""
         write_json(self._own / "inputs.json", vars(inputs))
-        write_json(self.folder / INFO_FILE, {"format_version": FORMAT_VERSION, **info, "unfinished": {"cells": cells}})
+        unfinished = {"format_version": run_folder.FORMAT_VERSION, **info, "unfinished": {"cells": cells}}
+        write_json(self.folder / INFO_FILE, unfinished)
 
     def begun(self) -> tuple[dict[str, Any], list[dict[str, Any]]] | None:
         """The `info` and `cells` that `begin` was given."""

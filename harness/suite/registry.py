@@ -49,9 +49,8 @@ def target_of(kind: Kind, name: str) -> str:
     """The `module:Class` or `file.py:Class` that `name` stands for."""
     if ":" in name:
         source, _, attribute = name.rpartition(":")
-        return (
-            _adopted.get((kind, name)) or f"{Path(source).absolute() if source.endswith('.py') else source}:{attribute}"
-        )
+        source = str(Path(source).absolute()) if source.endswith(".py") else source
+        return _adopted.get((kind, name)) or f"{source}:{attribute}"
     target = _adopted.get((kind, name)) or catalog().BUILT_IN[kind].get(name.lower()) or names(kind).get(name)
     if target is None:
         raise InputError(unknown(kind, name, list(names(kind))))

@@ -5,15 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from harness.errors import InputError
 from harness.schema import Schema, one_or_many, unknown
@@ -52,7 +44,7 @@ class Recipe(Schema):
     optimizer: Annotated[Literal["adamw", "muon"], _any_case] = "adamw"
     learning_rate: PositiveFloat = 3e-4
     weight_decay: NonNegativeFloat = 0.0
-    warmup_steps: NonNegativeInt = 100
+    warmup_steps: int = Field(100, ge=0)
     decay_share: float = Field(0.4, gt=0, le=1)  # the rate falls linearly over this last share of a stage
     final_rate_share: float = Field(0.0, ge=0, le=1)
     prompt_dropout: float = Field(0.0, ge=0, lt=1)
@@ -165,13 +157,8 @@ class Suite(Schema):
             return Statements(frozenset(), command_line, overridden=False)
         naming = max((number for number, keys in enumerate(files) if states(keys, key)), default=len(files) - 1)
         after = command_line.union(*files[naming + 1 :])
-        bearing = [
-            ("task",),
-            ("network",),
-            ("train",),
-            ("seed",),
-            *(("models", model, each) for each in ("method", "config")),
-        ]
+        bearing: list[Key] = [(each,) for each in ("task", "network", "train", "seed")]
+        bearing += [("models", model, each) for each in ("method", "config")]
         return Statements(files[naming], after, overridden=any(states(after, each) for each in bearing))
 
     def default_weights_folder(self) -> Path:

@@ -8,7 +8,7 @@ import torch
 from rich.console import Console
 
 from harness.data.text import Codec
-from harness.errors import InputError, StoppedError
+from harness.errors import InputError, StoppedError, WorkerLostError
 from harness.suite import registry
 from harness.suite.schema import Recipe, Suite
 from harness.suite.sources import held_code
@@ -20,7 +20,7 @@ from harness.train.worker import Material, TrainingWorker
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import untrained
 from harness.weights.seen import training_inputs
-from harness.workers.executor import Executor, WorkerLostError
+from harness.workers.executor import Executor
 from harness.workers.in_process import InProcess
 
 _SUMMARY_ROWS = 1000
@@ -96,6 +96,5 @@ def _trainable(suite: Suite, name: str, codec: Codec) -> Checkpoint:
 def _held_out_targets(task: Task, codec: Codec, data: TrainingSet) -> torch.Tensor:
     """Validation references, or training rows in a task that has none."""
     texts = [each.reference for each in task.examples("validation", _SUMMARY_ROWS) if each.reference is not None]
-    return torch.from_numpy(
-        codec.encode_targets(texts).tokens if texts else data.targets[:_SUMMARY_ROWS].astype(np.int64)
-    )
+    rows = codec.encode_targets(texts).tokens if texts else data.targets[:_SUMMARY_ROWS].astype(np.int64)
+    return torch.from_numpy(rows)

@@ -30,7 +30,8 @@ FORMAT = "ncm-bench checkpoint"
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 INPUTS = "inputs.safetensors"  # hashes of the inputs that it was trained on
-PROGRESS = "progress.safetensors"  # stands in their place while the model trains
+BESIDE_CONFIG = (WEIGHTS, TOKENIZER, INPUTS)
+PROGRESS = "progress.safetensors"  # stands in for them while the model trains
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ def download(repository: str, patterns: list[str], revision: str | None = None) 
     from huggingface_hub import snapshot_download
 
     repository = OLD_NAMES.get(repository, repository)
-
     try:
         return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except Exception as error:  # the HTTP client's own errors pass through, and each hub release has another client

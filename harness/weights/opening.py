@@ -11,15 +11,7 @@ from harness.errors import InputError
 from harness.suite import registry
 from harness.suite.schema import HubFolder
 from harness.weights import hub
-from harness.weights.checkpoint import (
-    INPUTS,
-    PROGRESS,
-    TOKENIZER,
-    WEIGHTS,
-    Checkpoint,
-    holds_checkpoint,
-    read_checkpoint,
-)
+from harness.weights.checkpoint import BESIDE_CONFIG, PROGRESS, Checkpoint, holds_checkpoint, read_checkpoint
 from harness.weights.foreign import Importer
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
@@ -78,7 +70,7 @@ def _open_on_hub(source: HubFolder, method: str | None, task_codec: TaskCodec | 
     folder, commit = snapshot / subfolder, snapshot.name
     name = f"{posixpath.join(source.hub, subfolder).rstrip('/')}@{commit}"
     if holds_checkpoint(folder):
-        fetch([WEIGHTS, TOKENIZER, INPUTS], commit)
+        fetch(list(BESIDE_CONFIG), commit)
         return replace(read_checkpoint(folder, method), source=name)
     method, importer = _method_for(folder, method, name)
     wanted = importer.files(folder)

@@ -45,14 +45,6 @@ class Setup:
         return default_device() if self.device == "cuda" else torch.device("cpu")
 
 
-class WorkerLostError(Exception):
-    """The worker is gone, with all that it had loaded."""
-
-
-class OverTimeError(Exception):
-    """A call ran past its limit."""
-
-
 class Shared:
     """A large argument that many calls take. It reaches each node once."""
 

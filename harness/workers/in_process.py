@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from harness.errors import OverTimeError
 from harness.suite.schema import Suite
 from harness.suite.sources import Code
-from harness.workers.executor import Args, Executor, OverTimeError, Result, Setup, W, WorkerHandle
+from harness.workers.executor import Args, Executor, Result, Setup, W, WorkerHandle
 from harness.workers.placement import worker_setups
 
 

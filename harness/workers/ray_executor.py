@@ -18,24 +18,12 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from harness.errors import InputError, StoppedError
+from harness.errors import InputError, OverTimeError, StoppedError, WorkerLostError
 from harness.suite.schema import Suite
 from harness.suite.sources import Code
 from harness.workers import actor, placement
 from harness.workers.cluster import Cluster
-from harness.workers.executor import (
-    WORKER_TERMS,
-    Args,
-    Executor,
-    OverTimeError,
-    Result,
-    Setup,
-    Shared,
-    W,
-    WorkerHandle,
-    WorkerLostError,
-    side_by_side,
-)
+from harness.workers.executor import WORKER_TERMS, Args, Executor, Result, Setup, Shared, W, WorkerHandle, side_by_side
 
 # Ray reads these as it is imported.
 os.environ.update(

@@ -7,17 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from harness.data.files import (
-    TABLES,
-    Names,
-    content_hash,
-    holds_stories,
-    is_table,
-    read_records,
-    select,
-    stream_lines,
-    stream_stories,
-)
+from harness.data import files
+from harness.data.files import Names, holds_stories, read_records, select, stream_lines, stream_stories
 from harness.errors import InputError
 from harness.schema import Schema
 from suites.tasks.hub_data import load_split
@@ -84,11 +75,11 @@ class FileSource:
         return sum(1 for _ in self.rows())
 
     def key(self) -> object:
-        hashes = [content_hash(path) for path in (self.path, self._targets_file()) if path]
+        hashes = [files.content_hash(path) for path in (self.path, self._targets_file()) if path]
         return [hashes, self.path.suffix, self.columns.input, self.columns.target]
 
     def _values(self) -> Iterator[Sequence[str | None]]:
-        if is_table(self.path):
+        if files.is_table(self.path):
             return (record.values for record in read_records(self.path, *self.columns.wanted(self.need_targets)))
         if self.columns.input is None:
             return ((text,) for text in (stream_stories if holds_stories(self.path) else stream_lines)(self.path))
@@ -98,7 +89,7 @@ class FileSource:
 
     def _targets_file(self) -> Path | None:
         """`val.en` for `val.de`, and `val.en.txt` for `val.de.txt`."""
-        if self.columns.input is None or is_table(self.path):
+        if self.columns.input is None or files.is_table(self.path):
             return None
         if not self.path.is_file():
             raise InputError(f"{self.path}: no such file; give the path of a readable file")
@@ -146,7 +137,7 @@ def find_file(folder: Path, name: str, columns: Columns) -> Path:
     """The file in `folder` that has this name, or this stem and a suffix that the task reads."""
     text = [".txt"] if columns.input is None else [f".{columns.input[0]}", f".{columns.input[0]}.txt"]
     stem = folder / name
-    names = [stem.name + suffix for suffix in ("", *text, *TABLES)]
+    names = [stem.name + suffix for suffix in ("", *text, *files.TABLES)]
     if found := _named(stem.parent, names):
         return found
     raise InputError(f"{folder}: found none of {', '.join(names[1:])}; name each split's file under task.files")

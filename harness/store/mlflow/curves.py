@@ -17,10 +17,8 @@ class TrainingLog:
 
     def __init__(self, suite: str, model: str, params: dict[str, Any]) -> None:
         with explained():
-            self._store = Store(suite)
-            self._run = self._store.start(
-                f"train {model}", {"kind": "training", "suite": suite, "model": model}, _now()
-            )
+            self._store, tags = Store(suite), {"kind": "training", "suite": suite, "model": model}
+            self._run = self._store.start(f"train {model}", tags, _now())
             self._store.log(self._run, params, [])
         self.ui_command = self._store.ui_command
         self._queue: list[tuple[dict[str, float], int, int]] = []

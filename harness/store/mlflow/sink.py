@@ -157,14 +157,9 @@ def described_models(info: Row, defaults: Row) -> dict[str, Row]:
 
 
 def _log_cell(
-    store: Store,
-    parent: str,
-    child: str | None,
-    started: int,
-    cell: dict[str, Any],
-    timings: list[Row],
-    power: list[Row],
+    store: Store, parent: str, child: str | None, started: int, cell: Row, timings: list[Row], power: list[Row]
 ) -> None:
+    cell = dict(cell)
     settings, other_calls, rates = (json.loads(cell.pop(key) or "{}") for key in ("settings", "other_calls", "rates"))
     tags = {"kind": "cell", "cell": cell["cell"], "mlflow.parentRunId": parent, **{key: cell.pop(key) for key in _TAGS}}
     words = [cell["model"], *(f"{key}={value}" for key, value in settings.items()), f"batch={cell['batch_size']}"]

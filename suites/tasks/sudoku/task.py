@@ -61,9 +61,8 @@ class Sudoku(Task):
         return [Example(grid_text(clues), grid_text(solution)) for clues, solution in puzzles]
 
     def downloads(self, split: Split, scored: bool) -> list[str]:
-        return [f"test set: {self.release}"] * (
-            split == "test" and not self.test and isinstance(self.release, HubRelease)
-        )
+        from_hub = split == "test" and not self.test and isinstance(self.release, HubRelease)
+        return [f"test set: {self.release}"] * from_hub
 
     def with_input(self, path: str) -> "Sudoku":
         return self.model_copy(update={"test": path})

@@ -7,10 +7,9 @@ import shutil
 import pytest
 from commands import SAMPLERS, command, measure, scripted, write_suite
 
-from harness.errors import InputError, StoppedError
+from harness.errors import InputError, StoppedError, WorkerLostError
 from harness.store.journal import Journal, read_so_far
 from harness.suite.file import built_in_suites
-from harness.workers.executor import WorkerLostError
 from harness.workers.in_process import InProcessHandle
 from harness.workers.worker import Worker
 from reports.analysis.remarks import speed_differences

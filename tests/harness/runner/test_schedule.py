@@ -6,13 +6,13 @@ import threading
 import pytest
 from commands import scripted, write_suite
 
+from harness.errors import WorkerLostError
 from harness.runner.heats import heats_of
 from harness.runner.plan import make_plan
 from harness.runner.record import entries_of, finish
 from harness.runner.schedule import Schedule
 from harness.suite.file import load_suite
 from harness.suite.sources import code_for
-from harness.workers.executor import WorkerLostError
 from harness.workers.in_process import InProcess, InProcessHandle
 from harness.workers.worker import Worker
 from reports.analysis.remarks import speed_differences
