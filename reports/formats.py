@@ -112,7 +112,7 @@ def _by_name(write: Callable[[float], str]) -> Callable[[str], str]:
 _WRITERS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(["nfe", "repeats", "empty", "truncated", "truncated_outputs"], count),
     **dict.fromkeys(["seconds", "compile_seconds", "joules", "watts", "idle_watts", "ceiling_share"], amount),
-    **dict.fromkeys(["flops", "ceiling"], scaled),
+    **dict.fromkeys(["flops", "ceiling", "parameters"], scaled),
     "peak_memory": mebibytes,
     "other_calls": _by_name(count),
     "rates": _by_name("{:.0f}%".format),

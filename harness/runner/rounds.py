@@ -11,11 +11,11 @@ from harness.measure.audit import AuditError
 from harness.measure.measured import Measured
 from harness.runner.heats import WorkItem
 from harness.runner.plan import Plan
+from harness.store.columns import OUT_OF_MEMORY
 from harness.suite.cell import Cell
 from harness.workers.executor import Args, Result, WorkerHandle
 from harness.workers.worker import Worker
 
-OUT_OF_MEMORY = "out of memory"
 _CELLS_BETWEEN_RELEASES = 64  # each leaves its graphs on the device
 _LEAST_UPKEEP_SECONDS = 60
 

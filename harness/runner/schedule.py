@@ -9,7 +9,8 @@ from harness.errors import OverTimeError, StoppedError, WorkerLostError
 from harness.measure.measured import Measured, joined_rounds, joined_shards
 from harness.runner.heats import Heat, WorkItem, work_items
 from harness.runner.plan import Plan
-from harness.runner.rounds import OUT_OF_MEMORY, Rounds
+from harness.runner.rounds import Rounds
+from harness.store.columns import OUT_OF_MEMORY
 from harness.suite.cell import Cell
 from harness.workers.executor import WorkerHandle
 from harness.workers.worker import Worker

@@ -25,6 +25,7 @@ from harness.system.atomic import atomic_path, write_bytes, write_json
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
 REPORT_FILE = "report.html"
+PAPER_FILE = "paper.tex"
 FIGURES_FOLDER = "figures"
 TABLES_FOLDER = "tables"
 TRACES_FOLDER = "traces"
@@ -150,8 +151,8 @@ def check_free(folder: Path) -> None:
     check_writable(folder)
     if (folder / INFO_FILE).exists():
         raise _taken(folder)
-    others = (folder / name for name in (REPORT_FILE, FIGURES_FOLDER, TABLES_FOLDER, TRACES_FOLDER, JOURNAL_FOLDER))
-    for path in (*others, *(_table_file(folder, name) for name in _COLUMNS)):
+    others = (REPORT_FILE, PAPER_FILE, FIGURES_FOLDER, TABLES_FOLDER, TRACES_FOLDER, JOURNAL_FOLDER)
+    for path in (*(folder / name for name in others), *(_table_file(folder, name) for name in _COLUMNS)):
         if path.exists():
             raise InputError(f"{folder} holds {path.name}, which a run would replace. Choose another with --out.")
 

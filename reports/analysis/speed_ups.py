@@ -104,8 +104,12 @@ class Sweep:
 
     @property
     def crossings(self) -> list[tuple[int, float, int]]:
+        return self.crossings_in("seconds")
+
+    def crossings_in(self, cost: str) -> list[tuple[int, float, int]]:
         """Where the lead changes: the batch sizes on either side, and between them the point on log scales."""
-        points = [(cell["batch_size"], math.log(rival["seconds"] / cell["seconds"])) for cell, rival in self.pairs]
+        pairs = [(cell, rival) for cell, rival in self.pairs if cell[cost] and rival[cost]]
+        points = [(cell["batch_size"], math.log(rival[cost] / cell[cost])) for cell, rival in pairs]
         return [
             (small, small * (large / small) ** (before / (before - after)), large)
             for (small, before), (large, after) in pairwise(points)

@@ -34,7 +34,7 @@ def _figure(lines: list[pd.DataFrame], commits: list[str]) -> Figure:
     legend.append(Line2D([], [], label="Change point", **RING))
     measures = [each for each in ("seconds", "quality", "joules") if every[each].notna().any()]
     titles = [formats.heading(firsts[0]["metric"] if each == "quality" else each) for each in measures]
-    figure, panels = panel_grid(titles, legend, columns=3, height=3.2, same_y=False)
+    figure, panels = panel_grid(titles, legend, columns=3, height=2.3, same_y=False)
     for panel, measure in zip(panels, measures, strict=True):
         for line, style in zip(lines, styles, strict=True):
             panel.plot(line["position"], line[measure], linewidth=0.8, markevery=max(len(line) // 12, 1), **style)

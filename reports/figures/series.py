@@ -1,7 +1,6 @@
 """Which cells form one line of a plot, and how that line looks."""
 
 import itertools
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -24,19 +23,21 @@ _BUILT_IN = {
 _OTHER_COLOURS = ("#999933", "#44AA99", "#AA4499")
 _OTHER_MARKERS = ("<", ">", "h", "8")
 _VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("top", "-."))
-_MOST_SERIES = 26
+_MOST_SERIES, _MOST_SOLID = 26, 100  # lines in a legend; cells of one batch size with solid marks
+_OUTLINE = {"fillstyle": "none", "markersize": 3, "markeredgewidth": 0.5}
 
 Looks = dict[str, tuple[str, str]]  # colour and marker, by method
 
 
 @dataclass(frozen=True)
 class Series:
-    """A model's cells that differ only in `steps`, cheapest first, at every batch size."""
+    """A model's cells that differ only in its dial, at every batch size."""
 
     label: str
     cells: list[NamedCell]
     style: dict[str, Any]
     tag: str  # written beside the line where its method has more lines than there are styles
+    dense: bool = False  # its marks are small outlines, which hide nothing
 
 
 def method_looks(methods: Iterable[str]) -> Looks:
@@ -53,30 +54,50 @@ def variant_styles(methods: list[str], looks: Looks) -> list[dict[str, Any]]:
 
 
 def make_series(cells: list[NamedCell], looks: Looks) -> list[Series]:
-    """Too many for a legend become one cloud of points for each method."""
-    series, tags = [], itertools.count()
-    by_method = group(cells, lambda cell: cell["method"])
-    if len(group(cells, _line_of)) > _MOST_SERIES:
-        styles = [style | {"linestyle": "none", "markersize": 4} for style in variant_styles(list(by_method), looks)]
-        return [Series(name, own, style, "") for (name, own), style in zip(by_method.items(), styles, strict=True)]
-    for method, of_method in by_method.items():
-        lines = group(of_method, _line_of).values()
-        for line, style in zip(lines, variant_styles([method] * len(lines), looks), strict=True):
-            joined = len({cell.settings.get("steps") for cell in line}) > 1
-            label = f"{line[0].model} {formats.pairs(_but_steps(line[0]))}".strip() if joined else line[0].label
-            style |= {} if joined else {"linestyle": "none"}
-            tag = _letters(next(tags)) if len(lines) > len(_VARIANTS) else ""
-            # By NFE, because a cell with the default number of steps doesn't name it.
-            series.append(Series(label, sorted(line, key=lambda cell: cell["nfe"] or 0), style, tag))
+    """Too many for a legend become one cloud of outlines for each method."""
+    dials = {model: _dial_of(own) for model, own in group(cells, lambda cell: cell["model"]).items()}
+
+    def others(cell: NamedCell) -> str:
+        return formats.pairs({key: value for key, value in cell.swept.items() if key != dials[cell["model"]]})
+
+    lines = list(group(cells, lambda cell: (cell["model"], others(cell))).values())
+    if len(lines) > _MOST_SERIES:
+        return [_cloud(own, cells, looks) for own in group(cells, lambda cell: cell["method"]).values()]
+    series, tags, methods = [], itertools.count(), [line[0]["method"] for line in lines]
+    dense = any(len(own) > _MOST_SOLID for own in group(cells, lambda cell: cell["batch_size"]).values())
+    for line, style in zip(lines, variant_styles(methods, looks), strict=True):
+        dial = dials[line[0]["model"]]
+        values = list(dict.fromkeys(cell.swept[dial] for cell in line)) if dial else []
+        label = line[0].short(cells, ", ".join(filter(None, [others(line[0]), _values(dial, values)])))
+        tag = _letters(next(tags)) if methods.count(line[0]["method"]) > len(_VARIANTS) else ""
+        style |= {} if len(values) > 1 else {"linestyle": "none"}
+        series.append(Series(label, line, style | _OUTLINE if dense else style, tag, dense))
     return series
 
 
-def _line_of(cell: NamedCell) -> tuple[str, str]:
-    return cell["model"], json.dumps(_but_steps(cell), sort_keys=True)
+def _dial_of(cells: list[NamedCell]) -> str:
+    """The setting along which a model's line runs: its steps, or else the swept number with the most values."""
+    values = {key: [cell.swept[key] for cell in cells] for key in cells[0].swept}
+    numeric = [
+        key for key, own in values.items() if all(type(each) in (int, float) or each == "default" for each in own)
+    ]
+    stated = [key for key in numeric if key == "steps" or len(set(values[key]) - {"default"}) > 1]
+    return max(stated, key=lambda key: (key == "steps", len(set(values[key]))), default="")
 
 
-def _but_steps(cell: NamedCell) -> dict[str, Any]:
-    return {key: value for key, value in cell.settings.items() if key != "steps"}
+def _values(dial: str, values: list[Any]) -> str:
+    """`steps=1, 2, 5`, or `steps=1 to 12` where they are many."""
+    numbers = [f"{each:g}" for each in sorted(each for each in values if each != "default")]
+    shown = [f"{numbers[0]} to {numbers[-1]}"] if len(numbers) > 4 else numbers
+    return f"{dial}={', '.join(shown + ['default'] * ('default' in values))}" * bool(values)
+
+
+def _cloud(cells: list[NamedCell], among: list[NamedCell], looks: Looks) -> Series:
+    colour, marker = looks[cells[0]["method"]]
+    names = list(dict.fromkeys(cell.short(among, settings="") for cell in cells))
+    label = formats.listed(names) if len(names) < 3 else f"{len(names)} models of {cells[0]['method']}"
+    style = {"color": colour, "marker": marker, "linestyle": "none", **_OUTLINE}
+    return Series(label, cells, style, "", dense=True)
 
 
 def _letters(number: int) -> str:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.store.folder import FIGURES_FOLDER, INFO_FILE, REPORT_FILE, TABLES_FOLDER, check_writable
+from harness.store.folder import FIGURES_FOLDER, INFO_FILE, PAPER_FILE, REPORT_FILE, TABLES_FOLDER, check_writable
 from harness.system.atomic import write_bytes
 
 Files = dict[str, bytes]  # by path within the folder
@@ -32,7 +32,9 @@ def fingerprint(name: str, data: bytes) -> str:
 
 def write_report(out: Path, files: Files, page: str) -> Path:
     """Nothing is written if a file of the user's is in the way. The page goes last."""
-    if not (out / INFO_FILE).exists() and (taken := _in_the_way(out, files)):
+    # In a run's own folder all else is the report's, but a paper may well be the user's.
+    guarded = {PAPER_FILE: files[PAPER_FILE]} if (out / INFO_FILE).exists() else files
+    if taken := _in_the_way(out, guarded):
         more = f" and {len(taken) - 1} more" * (len(taken) > 1)
         raise InputError(
             f"The report would replace {taken[0]}{more}, which it did not write or which changed since. "

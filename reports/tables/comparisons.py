@@ -1,7 +1,9 @@
 """The tables of comparisons: budgets, speed-ups, sweeps, ablations and claims."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from harness.metrics.score import Score
 from harness.store.columns import per_sample
@@ -13,18 +15,20 @@ from reports.analysis.differences import differences
 from reports.analysis.quality import COMPARABLE_ENTROPY
 from reports.analysis.speed_ups import SpeedUp, of_first_model
 from reports.analysis.study import Study
-from reports.cells import NamedCell
-from reports.tables.model import Number, Table, Value
+from reports.cells import NamedCell, model_labels, setup
+from reports.tables.model import Number, Table, Value, Words
 from reports.tables.results import headline_scores
 
 
 def comparison_tables(study: Study) -> list[Table]:
+    """A new kind of table needs only a builder here: the page, the terminal, the files and the paper follow."""
     builders = (_claims, _budgets, _speed_ups, _sweep, _ablations)
-    return [table for build in builders for table in build(study) if table.rows]
+    tables = (table for build in builders for table in build(study) if table.rows)
+    return [table if table.setup else replace(table, setup=setup(study.cells)) for table in tables]
 
 
-def _numbered(cell: NamedCell) -> str:
-    return f"#{cell['cell']} {cell.label}"
+def _numbered(cell: NamedCell, study: Study) -> Words:
+    return Words(f"#{cell['cell']} {cell.label}", cell.short(study.cells))
 
 
 def _ratio(score: Score | None, bound: str = "") -> Number:
@@ -45,13 +49,17 @@ def _budgets(study: Study) -> Iterator[Table]:
         f"Budgets are for one sample. Settings were chosen on validation inputs, and may spend {MOST_EXCESS - 1:.0%} "
         "more here. A model is best only if a paired test puts it ahead of every other, at 5% over all the comparisons."
     )
-    headings = ["Budget", "Model", "Spent", *map(formats.heading, columns), "Verdict", "Differs from the first in"]
+    measures = ["Parameters", "Spent", *map(formats.heading, columns)]
+    headings = ["Budget", "Model", *measures, "Verdict", "Differs from the first in"]
     for size in sorted({contest.batch_size for contest in study.contests}):
         own = [contest for contest in study.contests if contest.batch_size == size]
         rows = [row for contest in own for row in _contest_rows(contest, columns, study)]
-        yield Table(
-            f"budgets-batch-{size}", f"Matched budgets, batch size {size}", caption, headings, rows, (headings[-1],)
+        title, at_size = (
+            f"Matched budgets, batch size {size}",
+            [cell for cell in study.cells if cell["batch_size"] == size],
         )
+        about: dict[str, Any] = {"asides": ("Parameters", headings[-1]), "setup": setup(at_size), "grouped": True}
+        yield Table(f"budgets-batch-{size}", title, caption, headings, rows, **about)
 
 
 def _contest_rows(contest: Contest, columns: list[str], study: Study) -> Iterator[list[Value]]:
@@ -64,16 +72,12 @@ def _contest_rows(contest: Contest, columns: list[str], study: Study) -> Iterato
             verdict = "worse" if cell in scored else "has a warning" if cell["warning"] else "no score"
         spent = Number(per_sample(cell.row, contest.unit), partial(formats.cost, unit=contest.unit))
         unequal = differences(study.run, cell, cells[0]) if cell is not cells[0] else ""
-        yield [
-            contest.budget,
-            _numbered(cell),
-            spent,
-            *(Number.of(cell, column) for column in columns),
-            verdict,
-            unequal,
-        ]
+        numbers = [Number.of(cell, "parameters"), spent, *(Number.of(cell, column) for column in columns)]
+        yield [contest.budget, _numbered(cell, study), *numbers, verdict, unequal]
+    labels = model_labels(study.run)
     for model, why in contest.absent.items():
-        yield [contest.budget, model, *[Number()] * (1 + len(columns)), why, ""]
+        size = Number(study.run.info["models"][model]["parameters"], formats.scaled)
+        yield [contest.budget, Words(model, labels[model]), size, *[Number()] * (1 + len(columns)), why, ""]
 
 
 def _speed_ups(study: Study) -> Iterator[Table]:
@@ -91,9 +95,10 @@ def _speed_ups(study: Study) -> Iterator[Table]:
         qualities = [f"{formats.heading(metric)}, each"] * scored
         asides = (*qualities, "Differences")
         headings = ["Model", "Rival", *qualities, "Speed-up", f"Fewer {formats.TIMES} cheaper calls", "Differences"]
-        title = f"{'Speed-ups at matched quality' if scored else 'Ratios of time'}: {conditions}"
+        title = "Speed-ups at matched quality" if scored else "Ratios of time"
         rows, of_first = [_speed_row(each, study) for each in own], of_first_model(own)
-        yield Table(f"speed-ups-{number}", title, caption, headings, rows, asides, len(of_first))
+        about: dict[str, Any] = {"conditions": conditions, "setup": setup([own[0].cell, *(each.rival for each in own)])}
+        yield Table(f"speed-ups-{number}", title, caption, headings, rows, asides, len(of_first), **about)
 
 
 def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
@@ -103,10 +108,10 @@ def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     remarks = [notes.get(speed_up.kind), differences(study.run, cell, rival)]
     if close := speed_up.close:
         ratio = formats.times(close["seconds"] / cell["seconds"])
-        remarks.append(f"#{close['cell']} is not shown to be worse, and gives {ratio}.")
+        remarks.append(f"{close.short()} is not shown to be worse, and gives {ratio}.")
     return [
-        _numbered(cell),
-        _numbered(rival),
+        _numbered(cell, study),
+        _numbered(rival, study),
         *[scores] * (speed_up.kind != "time only"),
         _ratio(speed_up.ratio, "at least" * (speed_up.kind == "bound")),
         _both(split, formats.amount, f" {formats.TIMES} "),
@@ -120,27 +125,23 @@ def _sweep(study: Study) -> Iterator[Table]:
         sizes = sorted({size for own in ratios for size in own})
         rows: list[list[Value]] = [[Number(size), *(_ratio(own.get(size)) for own in ratios)] for size in sizes]
         rivals = [sweep.pairs[0][1] for sweep in study.sweeps]
-        unequal = (f"Against {rival['model']}: {differences(study.run, cell, rival)}" for rival in rivals)
+        unequal = (f"Against {rival['label']}: {differences(study.run, cell, rival)}" for rival in rivals)
         caption = " ".join(["Each rival's time over the model's, whatever their quality.", *unequal])
-        headings = ["Batch size", *(f"Over {rival.label}" for rival in rivals)]
-        yield Table("batch-sweep", f"Speed of {cell.label}, by batch size", caption, headings, rows)
+        headings = ["Batch size", *(Words(f"Over {each.label}", f"Over {each.short(study.cells)}") for each in rivals)]
+        title = Words(*(f"Speed of {name}, by batch size" for name in (cell.label, cell.short(study.cells))))
+        yield Table("batch-sweep", title, caption, headings, rows)
 
 
 def _ablations(study: Study) -> Iterator[Table]:
-    columns, models = ["nfe", "seconds", *headline_scores(study.run)], study.run.info["models"]
+    columns = ["parameters", "nfe", "seconds", *headline_scores(study.run)]
     rows: list[list[Value]] = [
-        [
-            title,
-            f"{label} (#{cell['cell']})",
-            Number(models[cell["model"]]["parameters"], formats.scaled),
-            *(Number.of(cell, column) for column in columns),
-        ]
+        [title, Words(f"{label} (#{cell['cell']})", label), *(Number.of(cell, column) for column in columns)]
         for title, variants in study.ablations.items()
         for label, cell in variants.items()
     ]
     caption = "Each variant was trained once, so the intervals leave out the variation between training runs."
-    headings = ["Ablation", "Variant", "Parameters", *map(formats.heading, columns)]
-    yield Table("ablations", "Ablations", caption, headings, rows, ("Parameters",))
+    headings = ["Ablation", "Variant", *map(formats.heading, columns)]
+    yield Table("ablations", "Ablations", caption, headings, rows, ("Parameters",), grouped=True)
 
 
 def _claims(study: Study) -> Iterator[Table]:
@@ -159,12 +160,15 @@ def _claim_row(verdict: Verdict, study: Study) -> list[Value]:
     published = Number(claim["published"], lambda value: f"{value:g}" + formats.TIMES * (claim["measure"] == SPEED_UP))
     reasons = [verdict.reason]
     if claim["measure"] == SPEED_UP:
-        subject, measured = f"{named(claim['of'])} over {named(claim['over'])}", _ratio(verdict.measured)
+        opening, measured = "", _ratio(verdict.measured)
     else:
-        subject = f"{formats.heading(claim['measure'])} of {named(claim['of'])}"
+        opening = f"{formats.heading(claim['measure'])} of "
         measured = Number.of(cell, claim["measure"]) if cell and verdict.measured else Number()
+    sides, labels = [claim[key] for key in ("of", "over") if claim[key]], model_labels(study.run)
+    labelled = [side | {"model": labels.get(side["model"], side["model"])} for side in sides]
+    subject = Words(*(opening + " over ".join(map(named, each)) for each in (sides, labelled)))
     if cell and rival:
-        untrained = [each["model"] for each in (cell, rival) if not each["trained"]]
+        untrained = [each["label"] for each in (cell, rival) if not each["trained"]]
         reasons += [f"random weights: {formats.listed(untrained)}"] * bool(untrained)
         reasons.append(differences(study.run, cell, rival))
     calls = "" if claim["over"] else _both([claim["nfe"], cell["nfe"] if cell else None], formats.count)

@@ -3,25 +3,12 @@
 import csv
 import io
 import re
+from pathlib import PurePath
 
+from reports.tables.latex import as_latex
 from reports.tables.model import Table, Value
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_LATEX = str.maketrans(
-    {
-        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-        **{mark: f"{{{mark}}}" for mark in "[]*"},  # after a line break these would be its options
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "\N{EN DASH}": "--",
-        "\N{MULTIPLICATION SIGN}": r"$\times$",
-    }
-)
-_LONGEST_UNWRAPPED = 32  # characters in a column of LaTeX
 
 
 def exported(table: Table, stem: str) -> dict[str, bytes]:
@@ -29,7 +16,7 @@ def exported(table: Table, stem: str) -> dict[str, bytes]:
     return {
         f"{stem}.csv": as_csv(table).encode("utf-8-sig"),  # a spreadsheet takes it for UTF-8 only if it has the mark
         f"{stem}.md": as_markdown(table).encode(),
-        f"{stem}.tex": as_latex(table).encode(),
+        f"{stem}.tex": as_latex(table, PurePath(stem).name).encode(),
     }
 
 
@@ -59,19 +46,6 @@ def markdown_text(text: str) -> str:
     """On a code host, a bare @ would notify someone, and a bare # link to a ticket."""
     escaped = re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", " ".join(text.split()))
     return re.sub(r"[@#](?=\w)", "\\g<0>&#8203;", escaped)
-
-
-def as_latex(table: Table) -> str:
-    """A `tabular` for the booktabs package."""
-
-    def line(values: list[Value] | list[str]) -> str:
-        return " & ".join(_text(value).translate(_LATEX) for value in values) + " \\\\\n"
-
-    long = [max(len(_text(value)) for value in column) > _LONGEST_UNWRAPPED for column in table.columns]
-    kinds = zip(table.numeric, long, strict=True)
-    columns = "".join("r" if numeric else "p{4cm}" if wraps else "l" for numeric, wraps in kinds)
-    body = f"\\toprule\n{line(table.headings)}\\midrule\n{''.join(map(line, table.rows))}\\bottomrule\n"
-    return f"\\begin{{tabular}}{{{columns}}}\n{body}\\end{{tabular}}\n"
 
 
 def _text(value: Value) -> str:

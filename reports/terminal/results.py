@@ -32,7 +32,7 @@ def print_results(run: Run, console: Console) -> None:
         shown = [table for table in parts if any(table.numeric)] or shown
     for table in shown:
         console.print()
-        console.print(Text(f"{run.info['name']}: {table.title}", "bold"))
+        console.print(Text(f"{run.info['name']}: {table.conditions}", "bold"))
         console.print(_lay_out(table, stacked=not _fits(table, console.width)))
     console.print(Text(_KEY, "dim"))
     for cell in cells:
@@ -78,7 +78,7 @@ def _columns(table: Table, stacked: bool) -> list[list[Text]]:
 
 
 def _name(cell: NamedCell) -> Text:
-    name = Text.assemble((cell.model, "bold"), f" {formats.pairs(cell.settings)}".rstrip())
+    name = Text.assemble((cell.model, "bold"), f" {cell.named_settings}".rstrip())
     for mark in (cell["status"], "warning" if cell["warning"] else ""):
         if mark in _COLOURS:
             name.append(f" {mark.upper()}", _COLOURS[mark])

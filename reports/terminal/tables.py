@@ -15,7 +15,7 @@ GAP = 2
 def print_tables(shown: list[Table], console: Console) -> None:
     for table in shown:
         console.print()
-        console.print(Text(table.title, "bold"))
+        console.print(Text(table.full_title, "bold"))
         console.print(lay_out(table))
 
 

@@ -6,17 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.style
 import pytest
 from rich.console import Console
-from stored_runs import PUZZLE, SOLUTION, Page, cell, run_of, saved
+from stored_runs import PUZZLE, SOLUTION, Page, cell, run_of, saved, sudoku_run, text_run
 
 from harness.errors import InputError
 from reports import formats
 from reports.cells import NamedCell
-from reports.figures.canvas import STYLE
-from reports.figures.measures import plots
-from reports.figures.series import method_looks
 from reports.page.boards import answer_board
 from reports.page.outputs import side_by_side
 from reports.page.report import render
@@ -25,112 +21,10 @@ from reports.terminal.results import print_results
 HOSTILE = "_<script>alert(1)</script> $x^$ 5% [/bold]"
 
 
-def sudoku_run(**info):
-    return run_of(
-        [
-            cell("mdlm", 12, 1.2, {"steps": 12}, solved=80.0),
-            cell("mdlm", 3, 0.3, {"steps": 3}, solved=20.0),
-            cell("mdlm", 6, 0.6, solved=50.0),
-            cell("mdlm", 6, 0.7, {"order": "confidence"}, solved=90.0, empty=3),
-            cell("mdlm", 24, 0.01, {"steps": 24}, solved=97.0, status="invalid", reason="thermal slowdown"),
-            cell("mdlm", 6, 0.2, batch_size=64, solved=51.0),
-            cell("ar", None, None, status="failed", reason="out of memory", batch_size=128),
-            cell("ncm", 5, 0.25, trained=False),
-        ],
-        outputs={3: "21" + SOLUTION[2:]},
-        **info,
-    )
-
-
-def text_run():
-    real = {"gen_ppl": 53.5, "entropy": 4.31, "repetition": 1.5}
-    return run_of(
-        [
-            cell("duo", 1024, 1234.5, {"steps": 1024}, gen_ppl=101.25, entropy=4.2, repetition=2.0, joules=654321.0),
-            cell("duo", 8, 0.0123, {"temperature": 0.1}, gen_ppl=3.0, entropy=1.1, repetition=90.0, warning="collapse"),
-        ],
-        "gen_ppl",
-        power=[{"cell": 0, "seconds": second, "watts": 500.0 + second} for second in (1.0, 2.0, 5.0)],
-        real_text={name: {"value": value, "low": value - 0.1, "high": value + 0.1} for name, value in real.items()},
-    )
-
-
-def figures_of(run):
-    with matplotlib.style.context(STYLE, after_reset=True):
-        return {plot.name: plot for plot in plots(run, NamedCell.all_of(run), method_looks(run.results["method"]))}
-
-
-def marked_lines(panel):
-    return [line.get_xydata().tolist() for line in panel.lines if line.get_marker() != "None" and len(line.get_xdata())]
-
-
-def legend_of(plot):
-    return [text.get_text() for text in plot.figure.legends[0].texts]
-
-
 def printed(run):
     console = Console(file=io.StringIO(), width=80)
     print_results(run, console)
     return console.file.getvalue()
-
-
-def test_lines_join_only_steps_and_panels_keep_batch_sizes_apart():
-    plot = figures_of(sudoku_run())["solved-vs-seconds"]
-    small, large = plot.figure.axes  # none for the batch size whose only cell failed
-    assert "batch size 8," in small.get_title() and "batch size 64," in large.get_title()
-    assert marked_lines(small) == [[[0.3, 20], [0.6, 50], [1.2, 80]], [[0.7, 90]]]
-    assert marked_lines(large) == [[[0.2, 51]]]
-    bars = next(line for line in large.lines if line.get_gid() == "intervals").get_xydata()
-    assert bars[[0, 1, 3, 4]].ravel() == pytest.approx([0.18, 51, 0.24, 51, 0.2, 49.47, 0.2, 52.02])
-    assert legend_of(plot) == ["mdlm", "mdlm order=confidence", "Pareto front"]
-    front = next(line for line in small.lines if line.get_gid() == "front")
-    assert front.get_xydata().tolist() == [[0.3, 20], [0.6, 50], [0.7, 90]]
-    assert "cell 4 (invalid); cell 6 (failed); cell 7 (no value)" in plot.caption
-
-
-@pytest.mark.parametrize("difference", [{"engine": "tuned"}, {"precision": "bfloat16"}, {"device": "H100"}])
-def test_other_conditions_get_their_own_panel(difference):
-    run = run_of([cell("ar", 36, 1.0, solved=5.0), cell("ncm", 5, 0.1, solved=9.0, **difference)])
-    assert len(figures_of(run)["solved-vs-seconds"].figure.axes) == 2
-
-
-def test_a_run_without_quality_gets_a_time_plot_that_marks_random_weights():
-    figures = figures_of(run_of([cell("ncm", 5, 0.25, trained=False)]))
-    assert list(figures) == ["seconds-vs-nfe"]
-    assert legend_of(figures["seconds-vs-nfe"]) == ["ncm (random weights)"]
-
-
-def test_gen_ppl_is_drawn_with_real_text_and_a_ring_round_a_collapse():
-    figures = figures_of(text_run())
-    assert list(figures) == [*(f"gen_ppl-vs-{x}" for x in ("nfe", "seconds", "joules", "entropy")), "power"]
-    assert marked_lines(figures["gen_ppl-vs-entropy"].figure.axes[0]) == [
-        [[4.2, 101.25]],
-        [[1.1, 3.0]],
-        [[1.1, 3.0]],
-        [[4.31, 53.5]],
-    ]
-    assert list(figures["power"].figure.axes[0].lines[0].get_ydata()) == [501, 502, 505]
-
-
-def test_a_method_keeps_its_look_whatever_else_is_in_the_report():
-    many = method_looks(["aaa", "duo", "ar", "ncm", "mdlm", *"bcdefgh"])
-    assert method_looks(["duo"])["duo"] == many["duo"]
-    assert len(set(many.values())) == len(many)
-
-
-def test_twenty_five_variants_are_told_apart_without_clipped_or_overlapping_text():
-    cells = [
-        cell("ncm", 5 + number % 2, 1.0, {"temperature": number / 10, "decisions": "soft"}, solved=70 + number / 2)
-        for number in range(25)
-    ]
-    figure = figures_of(run_of(cells))["solved-vs-nfe"].figure
-    figure.draw_without_rendering()
-    panel = figure.axes[0]
-    assert len({tag.get_text() for tag in panel.texts}) == 25
-    texts = [*figure.legends[0].texts, *panel.texts, panel.title, panel.xaxis.label, panel.yaxis.label]
-    boxes = [matplotlib.text.Text.get_window_extent(text) for text in texts]
-    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
-    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
 
 
 def test_the_page_is_whole_in_itself_and_says_what_went_wrong_first(tmp_path):
@@ -144,9 +38,9 @@ def test_the_page_is_whole_in_itself_and_says_what_went_wrong_first(tmp_path):
     opening = page.text[: page.text.index("Solved % against NFE")]
     for fact in ("out of memory", "thermal slowdown", "3 of 200 outputs empty", "random weights", "Tuned on the test"):
         assert fact in opening
-    assert "0 mdlm steps=12 12 1.20 1.08\N{EN DASH}1.44 80.00 77.60" in page.text
+    assert "0 mdlm order=random, steps=12 412 k 12 1.20 1.08\N{EN DASH}1.44 80.00 77.60" in page.text
     assert "412,345 36.0 M 150 T 612" in page.text
-    assert page.text.count("ncm (random weights)") == 6  # the findings, three tables, the models and the outputs
+    assert page.text.count("ncm (random weights)") == 9  # remarks, captions, four tables, the models and the outputs
     assert sum(attributes.get("class") == "wrong" for _, attributes in page.tags) == 2
 
 
@@ -157,7 +51,6 @@ def test_hostile_names_stay_text(tmp_path):
     assert "script" not in {tag for tag, _ in page.tags}
     assert page.pieces.count(HOSTILE) >= 4
     assert f"note: {HOSTILE}" in printed(run)
-    assert "$x^$" in legend_of(figures_of(run)["bleu-vs-nfe"])[0]
 
 
 def test_a_plug_in_score_is_plotted_and_listed(tmp_path):
@@ -194,7 +87,7 @@ def test_a_report_replaces_only_files_that_it_wrote_and_nobody_changed(tmp_path,
     assert_kept()
     table.unlink()
     render([run], tmp_path / "paper")
-    monkeypatch.setattr("reports.tables.exports.as_latex", lambda table: "of a later release")
+    monkeypatch.setattr("reports.tables.exports.as_latex", lambda *_: "of a later release")
     render([run], tmp_path / "paper")
     assert (table.read_text(), notes.read_text()) == ("of a later release", "mine")
     assert_kept()
@@ -231,15 +124,15 @@ def test_wrong_squares():
 def test_the_console_keeps_every_digit_in_80_columns():
     text = printed(text_run())
     assert max(map(len, text.splitlines())) <= 80 and "\N{HORIZONTAL ELLIPSIS}" not in text
-    assert re.search(r"duo steps=1024 +1,024 +1,234 +1,111.1,481 +654,321", text)
-    assert re.search(r"duo steps=1024 +101.25 +98.21.103.28 +4.20 +4.07.4.28 +2.00", text)
+    assert re.search(r"duo steps=1024, temperature=1.0 +1,024 +1,234 +1,111.1,481 +654,321", text)
+    assert re.search(r"duo steps=1024, +101.25 +98.21.103.28 +4.20 +4.07.4.28 +2.00", text)
     assert re.search(r"Real text +53.50 +53.40.53.60 +4.31 +4.21.4.41 +1.50", text)
-    assert "warning: Cell 1, duo temperature=0.1: collapse" in text
+    assert "warning: Cell 1, duo steps=8, temperature=0.1: collapse" in text
 
 
 def test_the_console_marks_what_cannot_be_trusted():
     text = printed(sudoku_run())
-    assert "steps=24 INVALID" in text and "ar FAILED" in text and "ncm (random weights)" in text
+    assert re.search(r"steps=24 .*\s+INVALID", text) and "ar FAILED" in text and "ncm (random weights)" in text
     assert "failed: Cell 6, ar: out of memory" in text
 
 

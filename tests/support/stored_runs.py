@@ -7,6 +7,7 @@ from harness.store.folder import make_run, write_run
 
 SOLUTION = "123456456123231564564231312645645312"
 PUZZLE = "103050050103201060060201302040040302"
+NAME = "=1+1 <script>alert(1)</script> $x^$ 5%"
 
 
 def cell(model, nfe, seconds, settings=None, **columns):
@@ -64,6 +65,57 @@ def claimed(measure, published, rival=False, **terms):
         "undertrained": [],
     }
     return usual | terms | {"rows": [row]}
+
+
+def sudoku_run(**info):
+    return run_of(
+        [
+            cell("mdlm", 12, 1.2, {"steps": 12}, solved=80.0),
+            cell("mdlm", 3, 0.3, {"steps": 3}, solved=20.0),
+            cell("mdlm", 6, 0.6, solved=50.0),
+            cell("mdlm", 6, 0.7, {"order": "confidence"}, solved=90.0, empty=3),
+            cell("mdlm", 24, 0.01, {"steps": 24}, solved=97.0, status="invalid", reason="thermal slowdown"),
+            cell("mdlm", 6, 0.2, batch_size=64, solved=51.0),
+            cell("ar", None, None, status="failed", reason="out of memory", batch_size=128),
+            cell("ncm", 5, 0.25, trained=False),
+        ],
+        outputs={3: "21" + SOLUTION[2:]},
+        cell_settings=[{"steps": 6, "order": "random"}] * 8,
+        **info,
+    )
+
+
+def text_run():
+    real = {"gen_ppl": 53.5, "entropy": 4.31, "repetition": 1.5}
+    return run_of(
+        [
+            cell("duo", 1024, 1234.5, {"steps": 1024}, gen_ppl=101.25, entropy=4.2, repetition=2.0, joules=654321.0),
+            cell("duo", 8, 0.0123, {"temperature": 0.1}, gen_ppl=3.0, entropy=1.1, repetition=90.0, warning="collapse"),
+        ],
+        "gen_ppl",
+        cell_settings=[{"steps": 8, "temperature": 1.0}] * 2,
+        power=[{"cell": 0, "seconds": second, "watts": 500.0 + second} for second in (1.0, 2.0, 5.0)],
+        real_text={name: {"value": value, "low": value - 0.1, "high": value + 0.1} for name, value in real.items()},
+    )
+
+
+def full_run(**info):
+    cells = [
+        cell("ncm", 5, 1.0, solved=95.0),
+        cell(NAME, 9, 2.0, {"steps": 8}, solved=96.0, method="duo"),
+        cell("ar", 36, 3.0, solved=80.0),
+        cell("ncm", 5, 0.9, batch_size=64, solved=95.0),
+        cell("ar", 36, 0.5, batch_size=64, solved=80.0),
+    ]
+    budget = {"unit": "nfe", "limit": 9, "batch_size": 8, "choices": {"ncm": [0], NAME: [1], "ar": []}}
+    return run_of(
+        [each | {"device": "AMD EPYC CPU, 2 threads", "precision": "bfloat16"} for each in cells],
+        outputs={1: NAME},
+        budgets=[budget | {"least": {"ncm": 5, NAME: 2, "ar": 36}}],
+        claims=claimed("solved", 99.5),
+        trajectories=[{"cell": 0, "steps": {"1": PUZZLE.replace("0", "_"), "2": SOLUTION}}],
+        **info,
+    )
 
 
 def saved(folder, run):

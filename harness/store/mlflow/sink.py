@@ -18,7 +18,16 @@ from filelock import FileLock
 from harness.errors import InputError
 from harness.store.cell_settings import defaults_of
 from harness.store.columns import SUMMARY_MEASURES, Row
-from harness.store.folder import FIGURES_FOLDER, RECORD_FILES, REPORT_FILE, TABLES_FOLDER, Run, read_run, records
+from harness.store.folder import (
+    FIGURES_FOLDER,
+    PAPER_FILE,
+    RECORD_FILES,
+    REPORT_FILE,
+    TABLES_FOLDER,
+    Run,
+    read_run,
+    records,
+)
 from harness.store.mlflow.client import Store, as_metrics, explained, flatten, location
 from harness.store.protocol import protocol
 
@@ -92,7 +101,7 @@ def _upload(store: Store, run: Run, folder: Path, parent: str | None) -> str:
     # Few, because `history` reads every parameter of every run. run.json has the rest.
     described = {"task": info["task"]["name"], "executor": info["executor"], "dirty": info["dirty"]}
     store.log(parent, described | {"torch": info["versions"].get("torch")}, [])
-    for name in (*RECORD_FILES, REPORT_FILE):
+    for name in (*RECORD_FILES, REPORT_FILE, PAPER_FILE):
         if (folder / name).exists():
             store.client.log_artifact(parent, str(folder / name))
     for name in (FIGURES_FOLDER, TABLES_FOLDER):
