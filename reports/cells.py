@@ -47,8 +47,9 @@ class NamedCell(StoredCell):
 
     @property
     def named_settings(self) -> str:
-        """Those that differ from the method's defaults, and those that are swept."""
-        return formats.pairs(dict(sorted({**self.settings, **self.swept}.items())) if self.swept else self.settings)
+        """Those that differ from the method's defaults, and those that are swept. A search's cell says so."""
+        settings = dict(sorted({**self.settings, **self.swept}.items())) if self.swept else self.settings
+        return f"{formats.pairs(settings)}{' (searched)' * bool(self['searched'])}".strip()
 
     @property
     def label(self) -> str:
@@ -77,6 +78,11 @@ def model_labels(run: Run) -> dict[str, str]:
     labels = {name: stated.get(name, {}).get("label") or name for name in run.info["models"]}
     uses = Counter(labels.values())
     return {name: label if uses[label] == 1 or label == name else f"{label} [{name}]" for name, label in labels.items()}
+
+
+def headline_rates(run: Run) -> list[str]:
+    """Results on tasks with exact answers are published in tokens a second, since their outputs differ in length."""
+    return ["tokens_per_second"] * run.info["task"]["metric"].startswith("exact")
 
 
 def all_random(cells: Iterable[NamedCell]) -> bool:

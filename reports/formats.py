@@ -22,6 +22,11 @@ _HEADINGS = {
     "rouge_2": "ROUGE-2",
     "rouge_l": "ROUGE-L",
     "gen_ppl": "Gen PPL",
+    "mauve": "MAUVE",
+    "exact": "Exact %",
+    "exact_strict": "Exact %, strict",
+    "tokens": "Output tokens",
+    "tokens_per_second": "Tokens/s",
     "empty": "Empty outputs",
     "truncated": "Truncated inputs",
     "truncated_outputs": "Truncated outputs",
@@ -110,9 +115,11 @@ def _by_name(write: Callable[[float], str]) -> Callable[[str], str]:
 
 
 _WRITERS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(["nfe", "repeats", "empty", "truncated", "truncated_outputs"], count),
+    **dict.fromkeys(["nfe", "tokens", "repeats", "empty", "truncated", "truncated_outputs"], count),
     **dict.fromkeys(["seconds", "compile_seconds", "joules", "watts", "idle_watts", "ceiling_share"], amount),
     **dict.fromkeys(["flops", "ceiling", "parameters"], scaled),
+    "tokens_per_second": amount,
+    "mauve": "{:.3f}".format,
     "peak_memory": mebibytes,
     "other_calls": _by_name(count),
     "rates": _by_name("{:.0f}%".format),

@@ -29,8 +29,11 @@ from reports.figures.series import Looks
 
 _MOST_BAR_PANELS, _LABEL_CHARACTERS = 4, 22
 _BARS_INCHES, _LINE_INCHES = 6.0, 0.115  # for all the bars of a figure, and for a line of a label
-# The kinds of speed-up that are only bounds: the sign before the ratio, the legend's words, and the bar's hatching.
-_BOUNDS = {"bound": ("\N{GREATER-THAN OR EQUAL TO}", "The rival never got there", "/////")}
+# For a speed-up that is only a bound: the sign before the ratio, the legend's words, and the bar's hatching.
+_BOUNDS = {
+    "at least": ("\N{GREATER-THAN OR EQUAL TO}", "The rival never got there", "/////"),
+    "at most": ("\N{LESS-THAN OR EQUAL TO}", "No cheaper setting was searched for", "...."),
+}
 
 
 def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
@@ -41,8 +44,8 @@ def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
     every = [each for own in groups for each in own]
     cells = [cell for each in every for cell in (each.cell, each.rival)]
     several = len({(each.cell["model"], each.cell["settings"]) for each in every}) > 1
-    labels = {each: _label(each, cells, several) for each in every}
-    pitch = _LINE_INCHES * (1 + max(label.count("\n") + 1 for label in labels.values()))
+    labels = {each: _label(each, cells, several, study.quality.metric) for each in every}
+    pitch = _LINE_INCHES * (0.7 + max(label.count("\n") + 1 for label in labels.values()))
     groups = [own[: int(_BARS_INCHES / math.ceil(len(groups) / 2) / pitch)] for own in groups]
     claimed = {(each.claim["cell"], each.claim["rival_cell"]): each.claim["published"] for each in study.verdicts}
     published = {each: claimed.get((each.cell["cell"], each.rival["cell"])) for each in every}
@@ -51,7 +54,7 @@ def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
     legend += [
         Patch(label=words, facecolor="#888888", **_hatched(kind))
         for kind, (_, words, _) in _BOUNDS.items()
-        if any(each.kind == kind for each in every)
+        if any(_bound(each) == kind for each in every)
     ]
     if any(published.values()):
         legend.append(Line2D([], [], label=f"Published, {study.run.info['claims']['device']}", **PUBLISHED))
@@ -67,16 +70,25 @@ def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
         subject = own[0].cell.short(cells, settings="" if several else None)
         panel.set(ylim=(len(own) - 0.4, -0.6), xlabel=textwrap.fill(f"Speed-up of {subject} (log)", 30))
         panel.grid(axis="y", visible=False)
-    title = "Speed-ups at matched quality" if any(each.kind != "time only" for each in every) else "Ratios of time"
+    matched = any(each.kind != "time only" for each in every)
+    title = "Speed-ups at matched quality" if matched else "Ratios of time"
     caption = f"{setup(cells)} A bar is the rival's time over the model's. Lines are 95% intervals."
+    caption += f" Each label ends in the model's {formats.heading(study.quality.metric)} and the rival's." * matched
     caption += " The tables have more." * (sum(map(len, groups)) < sum(map(len, found)))
     yield Plot("speed-ups", title, caption, fix_layout(figure))
 
 
-def _label(speed_up: SpeedUp, among: list[NamedCell], with_own_settings: bool) -> str:
+def _label(speed_up: SpeedUp, among: list[NamedCell], with_own_settings: bool, metric: str) -> str:
     own = formats.pairs(speed_up.cell.swept) * with_own_settings
     text = f"{own} over {speed_up.rival.short(among)}".strip()
-    return textwrap.fill(text, _LABEL_CHARACTERS)
+    scores = (formats.writer(metric)(each[metric]) for each in (speed_up.cell, speed_up.rival))
+    return textwrap.fill(text, _LABEL_CHARACTERS) + (
+        "" if speed_up.kind == "time only" else "\n" + " vs. ".join(scores)
+    )
+
+
+def _bound(speed_up: SpeedUp) -> str:
+    return "at least" * (speed_up.kind == "bound")
 
 
 def _hatched(kind: str) -> dict[str, Any]:
@@ -88,11 +100,11 @@ def _bar(panel: Axes, row: int, speed_up: SpeedUp, looks: Looks, published: floa
     ratio, (colour, _) = speed_up.ratio, looks[speed_up.rival["method"]]
     assert ratio is not None and ratio.value is not None
     ends = [ratio.low or ratio.value, ratio.high or ratio.value]
-    panel.barh(row, ratio.value - 1, 0.6, left=1, color=colour, alpha=0.7, **_hatched(speed_up.kind))
+    panel.barh(row, ratio.value - 1, 0.6, left=1, color=colour, alpha=0.7, **_hatched(_bound(speed_up)))
     panel.plot(ends, [row] * 2, color="black", linewidth=0.8)
     if published:
         panel.plot(published, row, **PUBLISHED)
-    drawn, sign = [*ends, published or 1], _BOUNDS.get(speed_up.kind, [""])[0]
+    drawn, sign = [*ends, published or 1], _BOUNDS.get(_bound(speed_up), [""])[0]
     offset: dict[str, Any] = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
     panel.annotate(sign + formats.times(ratio.value), (max(*drawn, 1), row), **offset)
     return drawn

@@ -12,7 +12,7 @@ from reports.analysis.claims import published_points
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import batch_lines
 from reports.analysis.study import Study
-from reports.cells import NamedCell, comparisons, model_labels, real_text, setup
+from reports.cells import NamedCell, comparisons, headline_rates, model_labels, real_text, setup
 from reports.figures.canvas import (
     LEVEL,
     MOST_PANELS,
@@ -34,17 +34,18 @@ _AXES = {
     "flops": "FLOPs per sample",
     "seconds": "Seconds, {samples:,} samples",
     "joules": "Joules, {samples:,} samples",
+    "tokens_per_second": "Tokens per second",
     "gen_ppl": "Gen PPL \N{DOWNWARDS ARROW}",
 }
-_NOUNS = {"seconds": "time", "joules": "energy", "entropy": "entropy"}
-_PERCENTAGES = set(QUALITY_COLUMNS) - {"entropy", "gen_ppl"}
+_NOUNS = {"seconds": "time", "joules": "energy", "entropy": "entropy", "tokens_per_second": "tokens per second"}
+_PERCENTAGES = set(QUALITY_COLUMNS) - {"entropy", "gen_ppl", "mauve"}
 _REAL_POINT: dict[str, Any] = {"color": "black", "marker": "*", "markersize": 8, "linestyle": "none"}
 _FRONT: dict[str, Any] = {"color": "#dddddd", "linewidth": 3.5, "solid_joinstyle": "round", "gid": "front"}
 
 
 def measure_figures(study: Study, looks: Looks) -> Iterator[Plot]:
     metric, valid = study.quality.metric, [cell for cell in study.cells if cell.valid]
-    pairs = [(metric, cost) for cost in ("nfe", "seconds", "flops", "joules")]
+    pairs = [(metric, cost) for cost in ("nfe", "seconds", "flops", "joules", *headline_rates(study.run))]
     if not study.run.info["task"]["conditional"]:
         pairs.append(("gen_ppl", "entropy"))
     if not all(cell.has(metric) for cell in valid) and not batch_lines(valid):
@@ -61,7 +62,7 @@ def _scatter(study: Study, usable: list[NamedCell], series: list[Series], x: str
     series = [line for line in series if _among(line, cells)]
     real = real if (real := real_text(study.run)) and real.has(y) else None
     published = [point for point in published_points(study.run) if point.has(x, y)]
-    ranked = y == study.quality.metric and x != "entropy"
+    ranked = y == study.quality.metric and x not in ("entropy", "tokens_per_second")  # a front is over a cost
     fronts = [Quality(y).front(alike, x) if ranked else [] for alike in groups]
 
     legend = [Line2D([], [], label=f"{line.tag}: " * bool(line.tag) + line.label, **line.style) for line in series]

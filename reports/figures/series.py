@@ -23,7 +23,8 @@ _BUILT_IN = {
 _OTHER_COLOURS = ("#999933", "#44AA99", "#AA4499")
 _OTHER_MARKERS = ("<", ">", "h", "8")
 _VARIANTS = (("full", "-"), ("none", "--"), ("left", ":"), ("top", "-."))
-_MOST_SERIES, _MOST_SOLID = 26, 100  # lines in a legend; cells of one batch size with solid marks
+_MOST_SOLID = 100  # cells of one batch size; more are dense
+_MOST_SERIES, _MOST_DENSE_SERIES = 26, 8
 _OUTLINE = {"fillstyle": "none", "markersize": 3, "markeredgewidth": 0.5}
 
 Looks = dict[str, tuple[str, str]]  # colour and marker, by method
@@ -61,10 +62,10 @@ def make_series(cells: list[NamedCell], looks: Looks) -> list[Series]:
         return formats.pairs({key: value for key, value in cell.swept.items() if key != dials[cell["model"]]})
 
     lines = list(group(cells, lambda cell: (cell["model"], others(cell))).values())
-    if len(lines) > _MOST_SERIES:
+    dense = any(len(own) > _MOST_SOLID for own in group(cells, lambda cell: cell["batch_size"]).values())
+    if len(lines) > (_MOST_DENSE_SERIES if dense else _MOST_SERIES):
         return [_cloud(own, cells, looks) for own in group(cells, lambda cell: cell["method"]).values()]
     series, tags, methods = [], itertools.count(), [line[0]["method"] for line in lines]
-    dense = any(len(own) > _MOST_SOLID for own in group(cells, lambda cell: cell["batch_size"]).values())
     for line, style in zip(lines, variant_styles(methods, looks), strict=True):
         dial = dials[line[0]["model"]]
         values = list(dict.fromkeys(cell.swept[dial] for cell in line)) if dial else []

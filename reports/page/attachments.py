@@ -43,7 +43,7 @@ class Attachments:
         """Returns the name of its files."""
         name = _file_name(prefix + table.name)
         self._files |= exported(table, f"{TABLES_FOLDER}/{name}")
-        self._body.append(f"\\input{{{TABLES_FOLDER}/{name}.tex}}\n")
+        self._body.append(f"\\input{{{TABLES_FOLDER}/{name}.tex}}\n" * (not table.page_only))
         return name
 
     def add_figure(self, plot: Plot, prefix: str = "") -> dict[str, Any]:

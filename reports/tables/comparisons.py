@@ -92,9 +92,9 @@ def _speed_ups(study: Study) -> Iterator[Table]:
         )
         if scored and metric == "gen_ppl":
             caption += f" Gen PPL is matched only within {COMPARABLE_ENTROPY:.0%} in entropy, or if ahead on both."
-        qualities = [f"{formats.heading(metric)}, each"] * scored
-        asides = (*qualities, "Differences")
-        headings = ["Model", "Rival", *qualities, "Speed-up", f"Fewer {formats.TIMES} cheaper calls", "Differences"]
+        qualities = [formats.heading(metric), "Rival's"] * scored
+        asides = (f"Fewer {formats.TIMES} cheaper calls", "Differences")
+        headings = ["Model", "Rival", *qualities, "Speed-up", *asides]
         title = "Speed-ups at matched quality" if scored else "Ratios of time"
         rows, of_first = [_speed_row(each, study) for each in own], of_first_model(own)
         about: dict[str, Any] = {"conditions": conditions, "setup": setup([own[0].cell, *(each.rival for each in own)])}
@@ -103,7 +103,7 @@ def _speed_ups(study: Study) -> Iterator[Table]:
 
 def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     cell, rival, split = speed_up.cell, speed_up.rival, speed_up.split
-    scores = _both([each[study.quality.metric] for each in (cell, rival)], formats.score)
+    scores = [Number(each[study.quality.metric], formats.writer(study.quality.metric)) for each in (cell, rival)]
     notes = {"bound": "A bound: the rival never got there.", "other entropy": "Not comparable: the entropy differs."}
     remarks = [notes.get(speed_up.kind), differences(study.run, cell, rival)]
     if close := speed_up.close:
@@ -112,7 +112,7 @@ def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     return [
         _numbered(cell, study),
         _numbered(rival, study),
-        *[scores] * (speed_up.kind != "time only"),
+        *scores * (speed_up.kind != "time only"),
         _ratio(speed_up.ratio, "at least" * (speed_up.kind == "bound")),
         _both(split, formats.amount, f" {formats.TIMES} "),
         " ".join(filter(None, remarks)),

@@ -13,11 +13,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def exported(table: Table, stem: str) -> dict[str, bytes]:
     """The files, by name."""
-    return {
+    files = {
         f"{stem}.csv": as_csv(table).encode("utf-8-sig"),  # a spreadsheet takes it for UTF-8 only if it has the mark
         f"{stem}.md": as_markdown(table).encode(),
-        f"{stem}.tex": as_latex(table, PurePath(stem).name).encode(),
     }
+    return files if table.page_only else files | {f"{stem}.tex": as_latex(table, PurePath(stem).name).encode()}
 
 
 def as_csv(table: Table) -> str:

@@ -1,5 +1,6 @@
 """A table as floats that fit a two-column paper. They need the packages booktabs and array."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,9 @@ from reports.tables.tex_text import LINE_POINTS, POINTS, escaped, pieces, width,
 
 COLUMN_POINTS, PAGE_POINTS = 234, 487  # just under 3.25 and 6.75 inches
 _MOST_LINES = 48  # of one float, which leaves room for its caption on a page
-_GAP, _BOLD, _SMALL = (
-    6,
-    1.16,
-    0.95,
-)  # the least points between columns; the widths of bold and of 7 pt text, against plain
-_LEAST_WRAPPED = 52  # points: words in a narrower column are hard to read
+_BOLD, _SMALL = 1.16, 0.95  # the widths of bold and of 7 pt text, against plain
+_GAP, _EASY_GAP, _WIDEST_GAP = 4, 6, 12  # points between columns
+_LEAST_WRAPPED, _EASY_WRAPPED = 38, 56  # points for a column of wrapped text
 
 Intervals = Literal["beside", "beneath", "none"]
 
@@ -108,14 +106,15 @@ def as_latex(table: Table, label: str) -> str:
 
 
 def _arrange(columns: list[Column], narrow: bool) -> tuple[list[list[_Set]], int]:
-    """The plainest arrangement that fits: its parts, and the width that each may take."""
-    beside, beneath, bare = ([_Set(each, how) for each in columns] for how in ("beside", "beneath", "none"))  # type: ignore[arg-type]
-    # Each try is a set of columns, a width, and whether text may wrap to reach it.
-    tries = [(beside, COLUMN_POINTS, False), (beneath, COLUMN_POINTS, narrow)]
-    tries += [(bare, COLUMN_POINTS, True)] if narrow else [(beside, PAGE_POINTS, False), (beneath, PAGE_POINTS, True)]
-    for chosen, points, wraps in tries:
-        if _total([each.least if wraps else each.full for each in chosen]) <= points:
+    """The plainest arrangement that fits, and its width. The last resort is several parts, each with some columns."""
+    ways: tuple[Intervals, ...] = ("beside", "beneath", "none")
+    beside, beneath, bare = ([_Set(each, way) for each in columns] for way in ways)
+    # Each try is a set of columns, a width, and how narrow text may be wrapped to reach it.
+    tries = [(beside, COLUMN_POINTS, math.inf), (beneath, COLUMN_POINTS, _EASY_WRAPPED if narrow else math.inf)]
+    for chosen, points, wrapped_to in tries + [(beside, PAGE_POINTS, math.inf)] * (not narrow):
+        if _total([min(each.full, max(each.least, wrapped_to)) for each in chosen], _EASY_GAP) <= points:
             return [chosen], points
+    chosen, points = (bare, COLUMN_POINTS) if narrow else (beneath, PAGE_POINTS)
     first = next((index for index, each in enumerate(chosen) if each.column.numeric), 0)
     names = chosen[: min(first, 2)] or chosen[:1]  # which every part repeats
     parts = [list(names)]
@@ -126,8 +125,8 @@ def _arrange(columns: list[Column], narrow: bool) -> tuple[list[list[_Set]], int
     return parts, points
 
 
-def _total(widths: list[float]) -> float:
-    return sum(widths) + _GAP * (len(widths) - 1)
+def _total(widths: list[float], gap: float = _GAP) -> float:
+    return sum(widths) + gap * (len(widths) - 1)
 
 
 def _widths(part: list[_Set], points: int) -> list[float]:
@@ -136,7 +135,7 @@ def _widths(part: list[_Set], points: int) -> list[float]:
     for wants in ([each.full for each in part], [width(each.title) for each in part]):
         needy = sorted((wants[index] - own, index) for index, own in enumerate(widths) if wants[index] > own)
         for served, (need, index) in enumerate(needy):
-            spare = max(points - _total(widths), 0) / (len(needy) - served)
+            spare = max(points - _total(widths, _EASY_GAP), 0) / (len(needy) - served)
             widths[index] = wants[index] if need <= spare else widths[index] + spare
     return widths
 
@@ -144,7 +143,7 @@ def _widths(part: list[_Set], points: int) -> list[float]:
 def _tabulars(part: list[_Set], points: int, groups: list[str]) -> Iterator[str]:
     """As many as it takes for each to fit a page."""
     sized = list(zip(part, _widths(part, points), strict=True))
-    gap = min(_GAP + (points - _total([own for _, own in sized])) / max(len(part) - 1, 1), 2 * _GAP)
+    gap = min(_GAP + (points - _total([own for _, own in sized])) / max(len(part) - 1, 1), _WIDEST_GAP)
     opening = (
         f"\\setlength{{\\tabcolsep}}{{{int(gap * 5) / 10}pt}}\n"
         f"\\begin{{tabular}}{{@{{}}{''.join(each.specifier(own) for each, own in sized)}@{{}}}}\n\\toprule\n"

@@ -23,7 +23,7 @@ class Number:
     @classmethod
     def of(cls, cell: NamedCell, column: str) -> Self:
         scored = column != "entropy" and column in (*QUALITY_COLUMNS, cell["metric"])
-        better = -1 if column in (*_COSTS, *LOWER_IS_BETTER) else int(scored)
+        better = -1 if column in (*_COSTS, *LOWER_IS_BETTER) else int(scored or column == "tokens_per_second")
         interval = None if cell[column] is None else cell.interval(column)
         competes = cell.valid and not cell["warning"]
         return cls(cell[column], formats.writer(column), interval, better=better, competes=competes)
@@ -66,6 +66,7 @@ class Table:
     setup: str = ""  # task, hardware and batch size, for a caption that must stand alone
     grouped: bool = False  # rows compete only with those that have the same first value
     narrow: bool = False  # it must fit one column of a paper
+    page_only: bool = False  # neither a terminal nor a paper shows it
 
     @property
     def full_title(self) -> str:

@@ -6,11 +6,21 @@ from typing import Any
 from harness.store.folder import Run, quality_columns
 from reports import formats
 from reports.analysis.study import Study
-from reports.cells import NamedCell, comparisons, group, real_text, setup
+from reports.cells import NamedCell, comparisons, group, headline_rates, real_text, setup
 from reports.tables.model import Number, Table, Value, Words
 
 COST_COLUMNS = ["nfe", "seconds", "joules", "ceiling_share", "rates"]
-DETAIL_COLUMNS = ["flops", "ceiling", "other_calls", "repeats", "compile_seconds", "watts", "idle_watts", "peak_memory"]
+DETAIL_COLUMNS = [
+    "tokens",
+    "flops",
+    "ceiling",
+    "other_calls",
+    "repeats",
+    "compile_seconds",
+    "watts",
+    "idle_watts",
+    "peak_memory",
+]
 # Gen PPL rewards dull, repetitive text, so it is never shown without these.
 BESIDE_GEN_PPL = ["entropy", "repetition", "duplication"]
 _RESULTS_CAPTION = "Seconds and joules are for all samples, and NFE is for one."
@@ -27,7 +37,16 @@ def headline_scores(run: Run) -> list[str]:
 def result_columns(run: Run) -> list[str]:
     """Size, cost, the headline, then every other score, and the counts that qualify them."""
     scores = [name for name in quality_columns(run.results) if name not in ("gen_ppl", *BESIDE_GEN_PPL)]
-    columns = ["parameters", *COST_COLUMNS, *headline_scores(run), *scores, "gen_ppl", *BESIDE_GEN_PPL, *_QUALIFIERS]
+    columns = [
+        "parameters",
+        *COST_COLUMNS,
+        "tokens_per_second",
+        *headline_scores(run),
+        *scores,
+        "gen_ppl",
+        *BESIDE_GEN_PPL,
+        *_QUALIFIERS,
+    ]
     return list(dict.fromkeys(columns))
 
 
@@ -70,7 +89,13 @@ def main_tables(study: Study) -> Iterator[Table]:
         conditions, alike = next(iter(comparisons(cells).items()))
         best = [study.quality.best(own) for own in group(alike, lambda cell: cell["model"]).values()]
         scores = [column for column in headline_scores(study.run) if column != "duplication"]
-        wanted = ["parameters", "nfe", "seconds", *(["joules"] if len(scores) == 1 else []), *scores]
+        wanted = [
+            "parameters",
+            "nfe",
+            "seconds",
+            *(headline_rates(study.run) or ["joules"] * (len(scores) == 1)),
+            *scores,
+        ]
         columns = [column for column in wanted if any(cell.has(column) for cell in best)]
         rows: list[list[Value]] = [
             [_model(cell, best), *(Number.of(cell, column) for column in columns)]

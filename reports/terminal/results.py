@@ -10,7 +10,7 @@ from reports import formats
 from reports.analysis.findings import findings
 from reports.analysis.remarks import remarks
 from reports.analysis.study import Study
-from reports.cells import NamedCell
+from reports.cells import NamedCell, headline_rates
 from reports.tables.comparisons import comparison_tables
 from reports.tables.model import Number, Table
 from reports.tables.results import COST_COLUMNS, headline_scores, result_tables
@@ -26,9 +26,10 @@ def print_results(run: Run, console: Console) -> None:
     """Where the console is narrow, names wrap; then cost and quality part; then intervals go beneath their values."""
     study = Study.of(run)
     cells, scores = study.cells, headline_scores(run)
-    shown = result_tables(run, cells, [*COST_COLUMNS, *scores])
+    costs = [*COST_COLUMNS, *headline_rates(run)]
+    shown = result_tables(run, cells, [*costs, *scores])
     if not all(_fits(table, console.width) for table in shown):
-        parts = [*result_tables(run, cells, COST_COLUMNS), *result_tables(run, cells, scores)]
+        parts = [*result_tables(run, cells, costs), *result_tables(run, cells, scores)]
         shown = [table for table in parts if any(table.numeric)] or shown
     for table in shown:
         console.print()

@@ -13,7 +13,7 @@ GAP = 2
 
 
 def print_tables(shown: list[Table], console: Console) -> None:
-    for table in shown:
+    for table in (each for each in shown if not each.page_only):
         console.print()
         console.print(Text(table.full_title, "bold"))
         console.print(lay_out(table))

@@ -1,11 +1,11 @@
 """What the figures draw, and that they can go into a two-column paper as they are."""
 
-import itertools
-
+import matplotlib.colors
 import matplotlib.style
 import matplotlib.text
 import numpy as np
 import pytest
+from figure_checks import assert_fit_for_a_paper
 from stored_runs import NAME, cell, full_run, run_of, sudoku_run, text_run
 
 from reports.analysis.study import Study
@@ -37,24 +37,6 @@ def drawn(panel, kind):
 
 def legend_of(plot):
     return [text.get_text() for text in plot.figure.legends[0].texts]
-
-
-def assert_fit_for_a_paper(plot):
-    figure = plot.figure
-    assert figure.get_figwidth() in (3.25, 6.75) and figure.get_figheight() <= 8, plot.name
-    assert min(text.get_fontsize() for text in figure.findobj(matplotlib.text.Text)) >= 7
-    texts = [text for legend in figure.legends for text in legend.texts]
-    figure.draw_without_rendering()
-    for panel in figure.axes:
-        assert any(len(line.get_xdata()) for line in panel.lines) and panel.get_title().startswith("toy")
-        texts += [*panel.texts, panel.title, panel.xaxis.label, panel.yaxis.label]
-        for axis in panel.xaxis, panel.yaxis:
-            low, high = sorted(axis.get_view_interval())
-            ticks = [tick.label1 for tick in axis.get_major_ticks() if low <= tick.get_loc() <= high]
-            texts += [label for label in ticks if not label.get_rotation()]
-    boxes = [matplotlib.text.Text.get_window_extent(text) for text in texts if text.get_text()]
-    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes), plot.name
-    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2)), plot.name
 
 
 def test_lines_join_only_steps_and_panels_keep_batch_sizes_apart():
@@ -156,6 +138,7 @@ def test_the_axis_of_a_ratio_has_a_tick_at_one(seconds):
     run = run_of([cell("ncm", 5, 1.0, solved=90.0), cell("ar", 36, seconds, solved=80.0)])
     (plot,) = figures_of(run, speed_up_figures).values()
     low, high = plot.figure.axes[0].get_xlim()
+    assert plot.figure.axes[0].get_yticklabels()[0].get_text() == "over ar\n90.00 vs. 80.00"
     assert 1 in plot.figure.axes[0].get_xticks() and low < 1 < high
     assert_fit_for_a_paper(plot)
 

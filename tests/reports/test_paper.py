@@ -56,6 +56,20 @@ def test_the_main_table_has_each_model_at_its_best_and_a_caption_that_stands_alo
     assert bold(latex_of(run, "results-1")) == ["5", "1.00", "21.00"]  # never the invalid cell
 
 
+def test_the_main_table_of_a_text_task_keeps_entropy_beside_gen_ppl_in_one_column():
+    cells = [
+        cell("ncm", 12, 0.162, gen_ppl=93.1, entropy=4.28, repetition=1.5),
+        *(
+            cell("duo", n + 1, n / 9, {"steps": n}, gen_ppl=2e4 / n + 90, entropy=4.3, repetition=12.5)
+            for n in (8, 1024)
+        ),
+    ]
+    run = run_of(cells, "gen_ppl", suite={"models": {"duo": {"label": "Distilled DUO"}}})
+    run.info["models"]["duo"]["parameters"] = 139_000_000
+    latex = latex_of(run, "main-1")
+    assert latex.count(r"\begin{table}") == 1 and "139 M & 1,025 & 114 & 109.53 & 4.30 & 12.50" in latex
+
+
 def test_a_collapsed_sampler_is_not_in_bold_and_entropy_has_no_direction():
     latex = latex_of(text_run(), "results-1")
     assert not bold(latex) and "collapse" in latex and "Entropy &" in latex
