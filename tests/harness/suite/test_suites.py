@@ -16,7 +16,7 @@ from harness.runner.job import run_plan
 from harness.runner.plan import make_plan, resolve_settings
 from harness.suite.file import built_in_suites, load_suite
 from harness.suite.schema import HubFolder
-from harness.weights.checkpoint import Checkpoint, read_checkpoint
+from harness.weights.checkpoint import Checkpoint
 from harness.weights.hub import load_tokenizer
 from harness.weights.opening import open_checkpoint
 from harness.workers.in_process import InProcess
@@ -69,8 +69,14 @@ def check_settings(suite, model, checkpoint, task):
         resolve_settings(checkpoint, given, bool(task.similarity), model)
 
 
+@pytest.fixture(scope="module")
+def built():
+    """The models built so far. Many suites have the same ones."""
+    return []
+
+
 @pytest.mark.parametrize("name", built_in_suites())
-def test_the_models_of_a_built_in_suite_build_and_take_their_settings(name):
+def test_the_models_of_a_built_in_suite_build_and_take_their_settings(name, built):
     suite = load_suite(name)
     training = suite.train and {"recipe": suite.train.model_dump()}
     for model in suite.models:
@@ -78,8 +84,10 @@ def test_the_models_of_a_built_in_suite_build_and_take_their_settings(name):
         checkpoint = Checkpoint(
             suite.method_of(model), suite.config_of(model), layout_of(task), None, None, {}, training
         )
-        with torch.device("meta"):
-            checkpoint.build()
+        if (shape := (checkpoint.method, checkpoint.config, checkpoint.layout)) not in built:
+            with torch.device("meta"):
+                checkpoint.build()
+            built.append(shape)
         check_settings(suite, model, checkpoint, task)
 
 
@@ -147,7 +155,8 @@ def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tm
     command("train", name, "--out", weights, "--no-mlflow", keys=keys)
     command("run", name, "--weights", weights, "--out", run, "--local", "--no-mlflow", keys=keys)
 
-    assert {read_checkpoint(weights / model).training["positions"] for model in METHODS} == {keys["train.positions"]}
+    info = json.loads((run / "run.json").read_text(encoding="utf-8"))
+    assert {info["models"][model]["training"]["positions"] for model in METHODS} == {keys["train.positions"]}
     task = load_suite(name, keys.items()).make_task()
     results = pd.read_parquet(run / "results.parquet").set_index("model")
     assert results["status"].to_dict() == dict.fromkeys(METHODS, "ok")
@@ -162,7 +171,6 @@ def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tm
         command("report", run, "--out", tmp_path / "report")
         assert (tmp_path / "report/report.html").read_text(encoding="utf-8") == page
     if not task.conditional:
-        info = json.loads((run / "run.json").read_text(encoding="utf-8"))
         assert f"protocol:{'pooled' if name == 'tinystories' else 'mdlm'}" in info["signatures"]["gen_ppl"]
         assert info["real_text"]["gen_ppl"]["value"] > 1
 

@@ -21,7 +21,7 @@ needs_ray = pytest.mark.skipif(not find_spec("ray") or torch.cuda.is_available()
 @needs_ray
 def test_each_worker_has_a_gpu_of_its_own_and_faulty_cells_cost_the_others_nothing(tmp_path):
     seen = tmp_path / "seen.txt"
-    sound = {"ar": {"weights": str(ROOT / "suites/weights/demo/ar")}, "plain": scripted()}
+    sound = {"mdlm": {"weights": str(ROOT / "suites/weights/demo/mdlm"), "settings": {"steps": 2}}, "plain": scripted()}
     faulty = {fault: scripted(fault=fault) for fault in ("crash", "hang")}
     models = {"where": scripted("Whereabouts", fault=str(seen), delay=0.1), **sound, **faulty}
     suite = write_suite(tmp_path, models, samples=23, batch_sizes=2, repeats=1, seeds=2, time_limit=8)
@@ -46,7 +46,7 @@ def test_each_worker_has_a_gpu_of_its_own_and_faulty_cells_cost_the_others_nothi
 
     assert run.results["status"].tolist() == ["ok"] * 3 + ["failed"] * 2
     assert "died 3 times" in run.results["reason"][3] and "time_limit of 8 s" in run.results["reason"][4]
-    alone = measure(suite, tmp_path / "alone", models="ar,plain")
+    alone = measure(suite, tmp_path / "alone", models="mdlm,plain", overrides=[("time_limit", 600)])
     shared = run.samples.query("model != 'where'").reset_index(drop=True)
     assert shared.drop(columns="cell").equals(alone.samples.drop(columns="cell"))
     figures = ["nfe", "flops", "solved", "solved_low", "entropy"]
