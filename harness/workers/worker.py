@@ -61,6 +61,10 @@ class Worker:
 
     def prepare(self, cell: Cell) -> Preparation:
         """Count, check and warm up, on the very batches that will be timed."""
+        return self.probe(cell)[0]
+
+    def probe(self, cell: Cell) -> tuple[Preparation, Outputs]:
+        """As `prepare`, with the outputs that a timed pass would give."""
         model, engine, loaded, workload = self._models[cell.model]
         pipeline = Pipeline(model, loaded.codec, model.settings_type.parse(cell.settings, cell.label), self.device)
         request, before = workload.request(cell, loaded), engine.build_seconds
@@ -75,13 +79,15 @@ class Worker:
         engine.runner.routes.clear()
         cost, problems = audit(engine, lambda: checked.append(pipeline.run(request, tally=tally))), []
         peak_memory = self._peak_memory(pipeline, engine, request)
+        outputs = checked[0]
         if engine.tuned:  # captures the graphs
-            same = list(map(operator.eq, self._run(cell.number).ids, checked[0].ids))
+            outputs = self._run(cell.number)
+            same = list(map(operator.eq, outputs.ids, checked[0].ids))
             if self.device.type == "cuda" and 2 * sum(same) < len(same):  # rounding may tip a few
                 problems.append("replayed graphs give other outputs than the code that was checked")
         compile_seconds = engine.build_seconds - before if engine.tuned else None
         kernels = {name: " and ".join(sorted(routes)) for name, routes in engine.runner.routes.items()}
-        return Preparation(cost, compile_seconds, peak_memory, problems, tallies, kernels)
+        return Preparation(cost, compile_seconds, peak_memory, problems, tallies, kernels), outputs
 
     def time(self, cell: int) -> Timing:
         engine = self._jobs[cell][1]

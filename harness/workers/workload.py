@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from harness.data.text import Codec
 from harness.measure.pipeline import Outputs, Request
@@ -33,6 +34,7 @@ class Workload(Shared):
     examples: list[Example]
     seed: int
     seeds: int
+    common: Tokenizer | None = None  # what counts the tokens of every model's text, where their own differ
 
     def examples_of(self, cell: Cell) -> list[Example]:
         return self.examples[cell.inputs.start : cell.inputs.stop]
@@ -45,7 +47,10 @@ class Workload(Shared):
     def score(self, cell: Cell, outputs: Outputs) -> dict[str, Score]:
         examples = self.examples_of(cell)
         seeds = [slice(start, start + len(examples)) for start in range(0, len(outputs.texts), len(examples))]
-        return pooled_columns([self.task.score(examples, outputs.texts[rows], outputs.ids[rows]) for rows in seeds])
+        ids = outputs.ids
+        if self.common:
+            ids = [each.ids for each in self.common.encode_batch_fast(outputs.texts, add_special_tokens=False)]
+        return pooled_columns([self.task.score(examples, outputs.texts[rows], ids[rows]) for rows in seeds])
 
 
 def _stop_lengths(loaded: LoadedModel, examples: list[Example]) -> np.ndarray | None:
