@@ -1,8 +1,9 @@
-"""The contract that a generation method fulfils: a network, a loss and a sampler.
+"""The contract that a generation method fulfils: a network, a loss and a sampler, or only a sampler.
 
 A method never times or counts itself. It marks its functions (`harness.nn.marks`) and the harness does the rest.
 """
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from harness.data.text import Layout
+from harness.errors import InputError
 from harness.kernels.categorical import Shaping
 from harness.kernels.penalties import Penalties
 from harness.nn.picker import Picker
-from harness.nn.prompt import Prompt
+from harness.nn.prompt import Guidance, Prompt
 from harness.schema import Schema
 
 UNDECIDED = -1  # in a traced step, a position that holds no token yet
@@ -31,6 +33,10 @@ class Settings(Schema):
     guidance: NonNegativeFloat = 0.0
     candidates: int = Field(1, ge=1, le=1024)  # drawn and selected among by the harness
 
+    # The numeric settings that trade cost for quality, which a run searches. A field's own bounds are its range.
+    # None stands for `steps`, if there is such a setting. An empty tuple says that no setting changes the cost.
+    dials: ClassVar[tuple[str, ...] | None] = None
+
     @property
     def shaping(self) -> Shaping:
         return Shaping(self.temperature, self.top_k, self.top_p)
@@ -39,6 +45,11 @@ class Settings(Schema):
     def deterministic(self) -> bool:
         """Whether a prompt always gives the same output."""
         return self.shaping.greedy
+
+    @property
+    def caveat(self) -> str:
+        """What a reader of results with these settings must know. Like a method's, it follows the model's name."""
+        return ""
 
     def sampled(self, temperature: float) -> Self:
         """These settings, but drawing, as MBR needs."""
@@ -76,6 +87,8 @@ class Batch:
     trace: Callable[[Tensor], None] | None = None  # wants the tokens [batch, length] after each step
     # Set in the untimed pass. It wants a rate's name, its hits and its tries; the run reports their totals' ratio.
     tally: Callable[[str, Tensor, Tensor], None] | None = None
+    # Told a row's ids so far and how many of them are new, it says whether one of the task's `stop` strings ends it.
+    stops_at: Callable[[list[int], int], bool] | None = None
 
     def __len__(self) -> int:
         return len(self.prompt.tokens)
@@ -119,9 +132,81 @@ class Method(nn.Module, ABC):
     def sample(self, batch: Batch, settings: Any) -> Tensor:
         """Tokens [batch, length]."""
 
+    @classmethod
+    def misfit(cls, settings: Any, layout: Layout) -> str | None:
+        """Why `settings` cannot run on `layout`, and what to change. It is asked before any work."""
+        return None
+
+    def with_one_eos(self, tokens: Tensor) -> Tensor:
+        """Finished `tokens`, with the layout's EOS for any other token that ends a text."""
+        return tokens
+
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         """The training loss on `targets` [batch, length]."""
         raise NotImplementedError(f"{type(self).__name__} has no training loss")
 
     def stages(self) -> list[Stage]:
         return [Stage("model", 1.0, self, self.loss)]
+
+
+class MaskedDenoiser(Method):
+    """The kind of network that predicts every position of an output in which some tokens are masks."""
+
+    mask_id: int
+
+    @abstractmethod
+    def denoiser(self, batch: Batch, settings: Settings) -> Callable[[Tensor], Tensor]:
+        """Reads the prompts. The result takes tokens [batch, length] to logits [batch, length, vocab_size].
+
+        Each use of it is one network call. The logits have the guidance of `settings`, and rule the mask out.
+        """
+
+    def masks(self, batch: Batch) -> Tensor:
+        """Outputs [batch, length] with nothing revealed."""
+        return batch.prompt.tokens.new_full((len(batch), self.layout.length), self.mask_id)
+
+    def trace(self, batch: Batch, tokens: Tensor) -> None:
+        """Show `tokens` as a step, to whoever asked for a trajectory."""
+        if batch.trace:
+            batch.trace(tokens.masked_fill(tokens == self.mask_id, UNDECIDED))
+
+
+class CausalModel(Method):
+    """The kind of network that predicts the next token."""
+
+    @abstractmethod
+    def begin(self, prompt: Prompt, guidance: Guidance) -> Any:
+        """Reads the prompts, and gives the state that `next_logits` works on."""
+
+    @abstractmethod
+    def next_logits(self, state: Any, tokens: Tensor, step: int, guidance: Guidance) -> Tensor:
+        """[batch, vocab_size], given the first `step` of `tokens` [batch, length]. Call it for each step in order."""
+
+
+class Sampler(Method):
+    """A method with no weights of its own. A subclass annotates `network` with the kind that it runs over."""
+
+    network: Method
+
+    def __init__(self, network: Method) -> None:
+        super().__init__(network.config, network.layout)
+        self.network, self.picker = network, network.picker
+
+    @classmethod
+    def kind(cls) -> type[Method]:
+        annotations = (inspect.get_annotations(each, eval_str=True) for each in cls.__mro__)
+        return next(each["network"] for each in annotations if "network" in each)
+
+    @classmethod
+    def demand_kind(cls, network_type: type[Method], where: str) -> None:
+        if not issubclass(network_type, cls.kind()):
+            raise InputError(
+                f"{where} samples from a {cls.kind().__name__}, and {network_type.__name__} is not one; "
+                "name weights of that kind"
+            )
+
+    def with_one_eos(self, tokens: Tensor) -> Tensor:
+        return self.network.with_one_eos(tokens)
+
+    def stages(self) -> list[Stage]:
+        raise InputError(f"{type(self).__name__} is only a sampler, so it has nothing to train; give it `weights`")

@@ -46,17 +46,32 @@ class Checkpoint:
     source: str = ""
     task: dict[str, Any] = field(default_factory=dict)  # the terms of the task that it was made for
     load_inputs: Callable[[], np.ndarray] | None = None  # see `harness.weights.seen`; None where they are not recorded
+    network: str | None = None  # where `method` is only a sampler: the method that these weights are of
 
     @property
     def method_type(self) -> type[Method]:
         return registry.resolve("method", self.method)
 
+    @property
+    def network_type(self) -> type[Method]:
+        return registry.resolve("method", self.network or self.method)
+
     def build(self, seed: int = 0) -> Method:
         """The model in float32, ready to evaluate."""
-        config = self.method_type.config_type.parse(self.config, f"{self.source}: config")
+        return self.around(self.build_network(seed))
+
+    def around(self, network: Method) -> Method:
+        """The method that runs `network`: itself, or a sampler."""
+        if self.network is None:
+            return network
+        with registry.faults_reported(f"method '{self.method}' cannot be built"):
+            return registry.resolve("method", self.method)(network).eval()
+
+    def build_network(self, seed: int = 0) -> Method:
+        config = self.network_type.config_type.parse(self.config, f"{self.source}: config")
         with torch.random.fork_rng(devices=[]), registry.faults_reported(f"{self.source}: it cannot be built"):
             torch.default_generator.manual_seed(seed)
-            model = self.method_type(config, self.layout)
+            model = self.network_type(config, self.layout)
         if self.tensors is not None:
             try:
                 model.load_state_dict(self.tensors)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.data.text import Codec, TaskCodec
 from harness.errors import InputError
+from harness.method import Sampler
 from harness.suite.schema import RANDOM, HubFolder, Suite
 from harness.task import Task
 from harness.weights.checkpoint import Checkpoint, holds_checkpoint
@@ -58,13 +59,15 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
 def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
     checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+    if issubclass(checkpoint.method_type, Sampler):
+        raise InputError(f"{where}: {method} is only a sampler, with no network to train or to draw; name `weights`")
     _refuse_fixed_keys(suite, name, checkpoint)
     return checkpoint
 
 
 def _refuse_fixed_keys(suite: Suite, name: str, checkpoint: Checkpoint) -> None:
     """The `network` that all models share may have such a key, if it says what the method does anyway."""
-    for key, value in checkpoint.method_type.fixed_config.items():
+    for key, value in checkpoint.network_type.fixed_config.items():
         fixed = f"{checkpoint.method} always has {key}: {json.dumps(value)}"
         if key in suite.models[name].config:
             raise InputError(f"suite {suite.name}: models.{name}.config.{key}: {fixed}; remove the key")

@@ -83,7 +83,7 @@ class Fit:
 
     def _config_differences(self) -> list[Difference]:
         checkpoint, entry = self.checkpoint, self.suite.models[self.model].config
-        parse, ours = checkpoint.method_type.config_type.parse, checkpoint.training is not None
+        parse, ours = checkpoint.network_type.config_type.parse, checkpoint.training is not None
         config = parse(checkpoint.config, f"{checkpoint.source}: config").model_dump(mode="json")
         found, recorded, asked = leaves(config), leaves(config if ours else checkpoint.config), {}
         for key, value in leaves(self.suite.config_of(self.model)).items():

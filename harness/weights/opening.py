@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.data.text import TaskCodec
 from harness.errors import InputError
+from harness.method import Sampler
 from harness.suite import registry
 from harness.suite.schema import HubFolder
 from harness.weights import hub
@@ -21,6 +22,10 @@ _FOLDER_NAMES = ("checkpoints", "weights", "models", "runs", "out")
 
 def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: TaskCodec | None) -> Checkpoint:
     """With no `method`, the checkpoint says which. `task_codec` fills in what another project's format leaves open."""
+    if method is not None and issubclass(sampler := registry.resolve("method", method), Sampler):
+        own = open_checkpoint(source, None, task_codec)
+        sampler.demand_kind(own.method_type, f"{own.source}: the method {method}")
+        return replace(own, method=method, network=own.method, settings={})
     if remote := on_hub(source):
         return _open_on_hub(remote, method, task_codec)
     folder = local_folder(str(source))
