@@ -27,6 +27,13 @@ def reveal_counts(length: int, steps: int) -> list[int]:
     return [length // steps + (step < length % steps) for step in range(min(steps, length))]
 
 
+def commit_best(tokens: Tensor, masked: Tensor, drawn: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Keep each row's `count` best draws at the `masked` positions [batch, left]. Also gives those that remain."""
+    ranked = scores.argsort(dim=1, descending=True, stable=True)
+    masked = masked.gather(1, ranked)
+    return tokens.scatter(1, masked[:, :count], drawn.gather(1, ranked[:, :count])), masked[:, count:].contiguous()
+
+
 class Unmasking(Method):
     def commit_likeliest(
         self, tokens: Tensor, masked: Tensor, logits: Tensor, count: int, noise: Tensor, shaping: Shaping
@@ -36,9 +43,7 @@ class Unmasking(Method):
         Returns the new tokens and the positions that stay masked.
         """
         drawn = self.picker.pick(logits, noise, shaping)
-        ranked = self.confidence(logits, drawn).argsort(dim=1, descending=True, stable=True)
-        masked = masked.gather(1, ranked)
-        return tokens.scatter(1, masked[:, :count], drawn.gather(1, ranked[:, :count])), masked[:, count:].contiguous()
+        return commit_best(tokens, masked, drawn, self.confidence(logits, drawn), count)
 
     @picking
     def confidence(self, logits: Tensor, drawn: Tensor) -> Tensor:

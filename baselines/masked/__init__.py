@@ -1,0 +1,1 @@
+"""The one sampler of every masked diffusion model."""
