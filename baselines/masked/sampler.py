@@ -18,7 +18,7 @@ from harness.nn.prompt import Guidance, Prompt
 
 _REVEAL_BUCKET = 16  # steps reveal varying numbers of positions; rounding up keeps the shapes few
 
-Rule = Callable[..., tuple[Tensor, Any]]
+Rule = Callable[..., tuple[Tensor, Any]]  # a method of `Rules`, unbound, since it is part of what selects a graph
 
 
 class Span(NamedTuple):
@@ -70,7 +70,7 @@ class MaskedSampler(Rules):
         self, rule: Rule, context: Any, tokens: Tensor, span: Span, settings: MaskedSettings, *arguments: Any
     ) -> tuple[Tensor, Any]:
         hidden = self.hidden(context, tokens, span, Guidance(settings.guidance))
-        own, carried = rule(hidden, span.of(tokens), settings, *arguments)
+        own, carried = getattr(self, rule.__name__)(hidden, span.of(tokens), settings, *arguments)
         return span.written(tokens, own), carried
 
 
@@ -123,7 +123,7 @@ class _Sampling:
         positions = self.span.positions
         assert positions is not None
         self.span = Span(positions[:1])
-        self._step(self.model.reveal_at, torch.arange(len(self.batch), device=self.device), self.batch.uniform(1))
+        self._step(Rules.reveal_at, torch.arange(len(self.batch), device=self.device), self.batch.uniform(1))
         self.span = Span(positions[1:], self.later_reads)
 
     def _ancestral(self, masks: int, steps: int) -> None:
@@ -135,12 +135,12 @@ class _Sampling:
         reveal_steps, order = (timing.flatten() * steps).long().sort(stable=True)
         for indices in order.split(reveal_steps.unique_consecutive(return_counts=True)[1].tolist()):
             repeats = indices[-1:].expand(-len(indices) % _REVEAL_BUCKET)
-            self._step(self.model.reveal_at, torch.cat([indices, repeats]), noise)
+            self._step(Rules.reveal_at, torch.cat([indices, repeats]), noise)
 
     def _by_counts(self, masks: int, counts: list[int]) -> None:
         masked = torch.arange(masks, device=self.device).repeat(len(self.batch), 1)
         for count in counts:
-            masked = self._step(self.model.commit_count, masked, count, self.batch.uniform(masked.shape[1]))
+            masked = self._step(Rules.commit_count, masked, count, self.batch.uniform(masked.shape[1]))
 
     def _until_full(self, masks: int, steps: int) -> None:
         """The host waits for each call's answer. Reading it late would add a call to every block."""
@@ -149,11 +149,11 @@ class _Sampling:
         paced = self.model.follows_dream and settings.threshold is not None and settings.steps and not settings.cache
         calls = torch.arange(1, masks + 1, device=self.device)
         for may_stay in (masks - calls * masks // steps).split(1) if paced else [None] * masks:
-            if not self._step(self.model.commit_certain, self.batch.uniform(masks), may_stay).item():
+            if not self._step(Rules.commit_certain, self.batch.uniform(masks), may_stay).item():
                 break
 
     def _with_remasking(self, masks: int, steps: int, eta: float) -> None:
         planned = remasking_steps(steps, eta, self.settings.remask_schedule)
         trust = torch.zeros(len(self.batch), masks, device=self.device)
         for chances in torch.tensor(planned, dtype=torch.float64, device=self.device):
-            trust = self._step(self.model.reveal_and_remask, chances, trust, self.batch.uniform(masks, 2))
+            trust = self._step(Rules.reveal_and_remask, chances, trust, self.batch.uniform(masks, 2))
