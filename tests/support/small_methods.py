@@ -28,7 +28,12 @@ CASES = {
         {"mask_id": 4, "position_table": True},
         {"steps": 3, "order": "confidence"},
     ),
-    "mdlm threshold": ("mdlm", UNCONDITIONAL, {"position_table": True}, {"threshold": 0.3, "block": 3, "cache": "dual"}),
+    "mdlm threshold": (
+        "mdlm",
+        UNCONDITIONAL,
+        {"position_table": True},
+        {"threshold": 0.3, "block": 3, "cache": "dual"},
+    ),
     "mdlm remasking": ("mdlm", PADDED, {}, {"steps": 3, "remask": 0.9, "remask_schedule": "confidence"}),
     "duo": ("duo", PADDED, {"condition_width": 8}, SHAPED | PENALTIES | {"steps": 2, "guidance": 1.0}),
     "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
