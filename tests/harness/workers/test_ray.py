@@ -78,6 +78,7 @@ def test_two_workers_train_every_method_as_one_does(tmp_path, two_threads, watch
         update={"models": {name: own for name, own in suite.models.items() if name != "causal_lm"}}
     )
     train_suite(suite, tmp_path / "two", console, False, PrivateRay(), workers=2)
+    torch.set_num_threads(1)  # on a busy machine, two threads mostly wait for each other
     train_suite(suite, tmp_path / "one", console, False)
     for name in suite.models:
         one, two = (read_checkpoint(tmp_path / each / name) for each in ("one", "two"))
