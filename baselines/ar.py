@@ -1,38 +1,46 @@
 """Autoregression with a static key-value cache: one token a call, until the whole batch has ended."""
 
-from abc import abstractmethod
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeInt
 from torch import Tensor
 
 from baselines.backbone import Backbone, BackboneConfig
-from baselines.parts.left_to_right import Written, up_to_the_end, window_for
+from baselines.parts.left_to_right import Written, up_to_the_end, window_for, with_one_eos
 from harness.data.text import Layout
-from harness.method import Batch, Method, PenalisedSettings
+from harness.method import Batch, CausalModel, PenalisedSettings
 from harness.nn.cache import Cache
 from harness.nn.marks import compiled, graphed
 from harness.nn.prompt import Guidance, Prompt
+from harness.schema import Schema
 from harness.train import parallel
 
 
-class ARConfig(BackboneConfig):
+class EndsConfig(Schema):
+    other_eos_ids: tuple[NonNegativeInt, ...] = ()  # tokens that end an output as the layout's EOS does
+
+
+class ARConfig(BackboneConfig, EndsConfig):
     continues_prompt: bool = False  # prompt and output are one causal text, as in GPT-2
+    bos_id: NonNegativeInt | None = None  # opens an output that continues no prompt; by default the EOS
 
 
-class LeftToRight(Method):
-    """The sampling loop, for any network that predicts the next token."""
+class LeftToRight(CausalModel):
+    """The sampling loop, for any network that predicts the next token. Its config extends `EndsConfig`."""
 
     settings_type = PenalisedSettings
+    steps: Tensor
 
-    @abstractmethod
-    def begin(self, prompt: Prompt, guidance: Guidance) -> Any:
-        """The state that `advance` works on."""
+    def __init__(self, config: EndsConfig, layout: Layout) -> None:
+        super().__init__(config, layout)
+        self.register_buffer("steps", torch.arange(layout.length), persistent=False)
 
-    @abstractmethod
     def advance(self, state: Any, tokens: Tensor, step: int, noise: Tensor, settings: PenalisedSettings) -> Tensor:
         """The next token of each row [batch], given the first `step` of `tokens` [batch, length]."""
+        logits = self.next_logits(state, tokens, step, Guidance(settings.guidance))
+        return self.pick(logits, tokens, self.steps[step : step + 1], noise, settings)
 
     def sample(self, batch: Batch, settings: PenalisedSettings) -> Tensor:
         state = self.begin(batch.prompt, Guidance(settings.guidance))
@@ -45,17 +53,18 @@ class LeftToRight(Method):
     def pick(self, logits: Tensor, tokens: Tensor, step: Tensor, noise: Tensor, settings: PenalisedSettings) -> Tensor:
         if settings.penalties.active:
             logits = self.picker.penalise(logits, tokens, step, settings.penalties)
-        return self.picker.pick(logits, noise, settings.shaping)
+        return self.with_one_eos(self.picker.pick(logits, noise, settings.shaping))
+
+    def with_one_eos(self, tokens: Tensor) -> Tensor:
+        return with_one_eos(tokens, self.config.other_eos_ids, self.layout)
 
 
 class AR(LeftToRight):
     config_type = ARConfig
-    steps: Tensor
 
     def __init__(self, config: ARConfig, layout: Layout) -> None:
         super().__init__(config, layout)
         self.backbone = Backbone(config, layout, causal=config.continues_prompt)
-        self.register_buffer("steps", torch.arange(layout.length), persistent=False)
 
     def loss(self, prompt: Prompt, targets: Tensor) -> Tensor:
         logits = self.logits_in_one_pass(prompt, targets).flatten(0, 1).float()
@@ -82,11 +91,40 @@ class AR(LeftToRight):
     def _step(
         self, state: Any, tokens: Tensor, step: Tensor, window: int, noise: Tensor, settings: PenalisedSettings
     ) -> Tensor:
+        logits = self._logits(state, tokens, step, window, Guidance(settings.guidance))
+        return self.pick(logits, tokens, step, noise, settings)
+
+    def next_logits(self, state: Any, tokens: Tensor, step: int, guidance: Guidance) -> Tensor:
+        window = window_for(step + 1, self.layout.length)
+        return self._graphed_logits(state, tokens, self.steps[step : step + 1], window, guidance)
+
+    @graphed
+    def _graphed_logits(self, state: Any, tokens: Tensor, step: Tensor, window: int, guidance: Guidance) -> Tensor:
+        return self._logits(state, tokens, step, window, guidance)
+
+    def _logits(self, state: Any, tokens: Tensor, step: Tensor, window: int, guidance: Guidance) -> Tensor:
         cache, opening, first_position = state
-        guidance = Guidance(settings.guidance)
         last, positions, seen = self._inputs(guidance.rows(tokens), step, opening, first_position, self.steps[:window])
         hidden = self.backbone.hidden(last, cache, positions=positions, mask=seen, offset=step)
-        return self.pick(self.backbone.logits(guidance.mix(hidden[:, 0])), tokens, step, noise, settings)
+        return self.head(guidance.mix(hidden[:, 0]))
+
+    def rewind(self, state: Any, first: Tensor) -> None:
+        """Nothing is to be dropped: a call overwrites the slots that it starts from, and sees no later ones."""
+
+    def hidden_from(
+        self, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
+    ) -> Tensor:
+        """The states [batch, count, width] that predict each row's tokens from its own slot `first` [batch, 1] on."""
+        cache, opening, first_position = state
+        first = guidance.rows(first)
+        slots = first + torch.arange(count, device=first.device)
+        inputs = torch.cat([opening, guidance.rows(tokens)], dim=1).gather(1, slots)
+        seen = torch.arange(window, device=first.device) <= slots[:, None, :, None]
+        positions = first_position + slots.clamp(max=self.layout.length - 1)
+        return guidance.mix(self.backbone.hidden(inputs, cache, positions=positions, mask=seen, offset=first))
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return self.backbone.logits(hidden)
 
     @compiled
     def _inputs(
@@ -102,7 +140,8 @@ class AR(LeftToRight):
         """
         batch, width = prompt.tokens.shape
         if not (self.config.continues_prompt and width):
-            opening = prompt.tokens.new_full((batch, 1), self.layout.eos_id or 0)
+            bos_id = (self.layout.eos_id or 0) if self.config.bos_id is None else self.config.bos_id
+            opening = prompt.tokens.new_full((batch, 1), bos_id)
             return self.backbone.cache(prompt, room), opening, opening.new_zeros(1, 1)
         last = prompt.lengths[:, None] - 1
         before_last = Prompt(prompt.tokens, torch.arange(width, device=last.device) < last, prompt.filled)

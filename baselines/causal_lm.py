@@ -1,34 +1,30 @@
 """Any causal language model of the transformers library, with its own key-value cache, under our AR loop."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from baselines.ar import LeftToRight
+from baselines.ar import EndsConfig, LeftToRight
 from baselines.parts.left_to_right import check_context
+from baselines.parts.transformers_models import CAUSAL, CAVEAT, cache_name_of, config_type, context_of, new_model
 from harness.data.text import Layout
 from harness.errors import InputError
-from harness.method import PenalisedSettings, Stage
+from harness.method import Stage
 from harness.nn.marks import GENERATOR, network
 from harness.nn.prompt import Guidance, Prompt
-from harness.schema import Schema
-
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # it differs by architecture and by release
 
 
-class CausalLMConfig(Schema):
+class CausalLMConfig(EndsConfig):
     architecture: dict[str, Any]  # the keys of a transformers config.json, `model_type` among them
     # So that a suite's shared `network` applies. A size that `architecture` gives comes first.
     depth: PositiveInt | None = None
     width: PositiveInt | None = None
     heads: PositiveInt | None = None
-    other_eos_ids: tuple[NonNegativeInt, ...] = ()  # tokens that end an output as the layout's EOS does
 
 
 class Stepper(nn.Module):
@@ -38,104 +34,90 @@ class Stepper(nn.Module):
         super().__init__()
         self.model = model
         self.accepted = frozenset(inspect.signature(model.forward).parameters)
-        self.cache_name = next((name for name in _CACHE_NAMES if name in self.accepted), "")
+        self.cache_name = cache_name_of(model)
         self.recurrent = "mamba" in model.config.model_type  # with no attention, it masks new tokens only
-        if not self.cache_name:
-            raise InputError(f"model_type {model.config.model_type} keeps no key-value cache; name another model")
 
     @network(GENERATOR)  # the pass over the prompt predicts the first token, so it counts
-    def forward(self, tokens: Tensor, seen: Tensor, cache: Any) -> tuple[Tensor, Any]:
-        """Logits [batch, vocabulary] after `tokens` [batch, new]. `seen` [batch, all so far] is 0 at padding."""
+    def forward(self, tokens: Tensor, seen: Tensor, cache: Any, count: int = 1) -> tuple[Tensor, Any]:
+        """Logits [batch, count, vocabulary] after the last of `tokens`. `seen` [batch, all so far] is 0 at padding."""
         positions = (seen.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": 1}
+        optional = {"position_ids": positions, "logits_to_keep": count}
         options = {name: each for name, each in optional.items() if name in self.accepted} | {self.cache_name: cache}
         mask = seen[:, -tokens.shape[1] :] if self.recurrent else seen
         outputs = self.model(input_ids=tokens, attention_mask=mask, use_cache=True, return_dict=True, **options)
-        return outputs.logits[:, -1].contiguous(), getattr(outputs, self.cache_name)
+        return outputs.logits[:, -count:].contiguous(), getattr(outputs, self.cache_name)
 
 
 @dataclass
 class _State:
     prompt: Tensor  # [rows, width], padded on the left
-    seen: Tensor
+    seen: Tensor  # likewise; 0 at padding
     cache: Any = None
 
 
 class CausalLM(LeftToRight):
     config_type = CausalLMConfig
-    caveat = "runs on transformers' own cache, with no CUDA graphs, so a speed-up over it is overstated"
-    steps: Tensor
-    other_eos_ids: Tensor
+    caveat = CAVEAT
 
     def __init__(self, config: CausalLMConfig, layout: Layout) -> None:
-        from transformers import AutoModelForCausalLM  # it takes seconds to import
-
         super().__init__(config, layout)
-        architecture = _architecture(config, layout)
-        text = architecture.get_text_config()
-        if text.vocab_size != layout.vocab_size:
-            raise InputError(f"architecture.vocab_size is {text.vocab_size}, but the task has {layout.vocab_size}")
-        check_context(layout, context_of(text), architecture.model_type)
-        model = ask_transformers(AutoModelForCausalLM.from_config, "architecture", architecture, dtype=torch.float32)
-        self.stepper = Stepper(model)
+        self.stepper = Stepper(new_model(CAUSAL, _architecture(config, layout), layout))
+        text = self.stepper.model.config.get_text_config()
+        check_context(layout, context_of(text), text.model_type)
         bos_id = getattr(text, "bos_token_id", None)
         self.opening_id: int = bos_id if bos_id is not None and bos_id < layout.vocab_size else layout.eos_id or 0
-        self.register_buffer("steps", torch.arange(layout.length), persistent=False)
-        self.register_buffer("other_eos_ids", torch.tensor(config.other_eos_ids, dtype=torch.long), persistent=False)
+
+    @property
+    def can_rewind(self) -> bool:
+        from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+        kinds = {type(each) for each in DynamicCache(config=self.stepper.model.config).layers}
+        return kinds <= {DynamicLayer, DynamicSlidingWindowLayer} and not self.stepper.recurrent
 
     def stages(self) -> list[Stage]:
         raise InputError("causal_lm is not trained here; give it `weights`, or train the method ar")
 
-    def begin(self, prompt: Prompt, guidance: Guidance) -> _State:
+    def begin(self, prompt: Prompt, guidance: Guidance, spare_room: int = 0) -> _State:
+        """With `spare_room` the state can be rewound, so its cache keeps even what a sliding window has left behind."""
+        from transformers import DynamicCache
+
         prompt = guidance.prompts(prompt, self.layout)
         if not prompt.tokens.shape[1]:
             prompt = Prompt(prompt.tokens.new_full((len(prompt.tokens), 1), self.opening_id))
         width = prompt.tokens.shape[1]
         sources = torch.arange(-width, 0, device=prompt.tokens.device) + prompt.lengths[:, None]
-        return _State(prompt.tokens.gather(1, sources % width), (sources >= 0).long())
+        cache = DynamicCache() if spare_room else None
+        return _State(prompt.tokens.gather(1, sources % width), (sources >= 0).long(), cache)
 
-    def advance(self, state: _State, tokens: Tensor, step: int, noise: Tensor, settings: PenalisedSettings) -> Tensor:
-        guidance, new = Guidance(settings.guidance), state.prompt
-        if step:
-            new, state.seen = guidance.rows(tokens[:, step - 1, None].clone()), F.pad(state.seen, (0, 1), value=1)
-        logits, state.cache = self.stepper(new, state.seen, state.cache)
-        picked = self.pick(guidance.mix(logits), tokens, self.steps[step : step + 1], noise, settings)
-        if self.config.other_eos_ids:
-            picked = picked.masked_fill(torch.isin(picked, self.other_eos_ids), self.layout.eos_id or 0)
-        return picked
+    def next_logits(self, state: _State, tokens: Tensor, step: int, guidance: Guidance) -> Tensor:
+        new = guidance.rows(tokens[:, step - 1, None].clone()) if step else state.prompt
+        logits, state.cache = self.stepper(new, F.pad(state.seen, (0, step), value=1), state.cache)
+        return guidance.mix(logits[:, 0])
+
+    def rewind(self, state: _State, first: Tensor) -> None:
+        """Drops all that was read to predict the slots from `first` on."""
+        if (extra := state.cache.get_seq_length() - (state.prompt.shape[1] - 1 + int(first.max()))) > 0:
+            state.cache.crop(-extra)
+
+    def hidden_from(
+        self, state: _State, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
+    ) -> Tensor:
+        """As `AR`'s, after `rewind`, but the states are logits, and only the rows that are furthest on get theirs."""
+        read = int(first.max()) + count - 1
+        text = torch.cat([state.prompt, guidance.rows(tokens[:, :read])], dim=1)
+        usable = torch.arange(read, device=text.device) < self.layout.length - 1  # later ones may pass the context
+        seen = torch.cat([state.seen, usable.long().expand(len(text), -1)], dim=1)
+        logits, state.cache = self.stepper(text[:, state.cache.get_seq_length() :], seen, state.cache, count)
+        return guidance.mix(logits)
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return hidden
 
 
-def causal_config_type(options: dict[str, Any], where: str) -> Any:
-    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
-
-    name = str(options.get("model_type"))
-    if name not in CONFIG_MAPPING:
-        raise InputError(f"{where}: transformers has no model_type {name}, and a checkpoint's own code is never run")
-    if CONFIG_MAPPING[name] not in MODEL_FOR_CAUSAL_LM_MAPPING or options.get("is_encoder_decoder"):
-        raise InputError(f"{where}: model_type {name} is not a causal language model")
-    if options.get("quantization_config"):
-        raise InputError(f"{where}: quantization_config is not implemented; name the unquantized model")
-    return CONFIG_MAPPING[name]
-
-
-def _architecture(config: CausalLMConfig, layout: Layout) -> Any:
-    kind = causal_config_type(config.architecture, "architecture")
+def _architecture(config: CausalLMConfig, layout: Layout) -> dict[str, Any]:
+    aliases = config_type(config.architecture, "architecture").attribute_map
     sizes = {"num_hidden_layers": config.depth, "hidden_size": config.width, "num_attention_heads": config.heads}
     ours: dict[str, int | None] = {name: size for name, size in sizes.items() if size}
-    ours |= {"vocab_size": layout.vocab_size, "pad_token_id": None}
-    ours |= dict.fromkeys(("bos_token_id", "eos_token_id"), layout.eos_id)
+    ours |= {"pad_token_id": None} | dict.fromkeys(("bos_token_id", "eos_token_id"), layout.eos_id)
     # One size can go by two names, such as GPT-2's `n_embd` and `hidden_size`.
-    options = {kind.attribute_map.get(name, name): each for name, each in (*ours.items(), *config.architecture.items())}
-    return ask_transformers(kind.from_dict, "architecture", options)
-
-
-def context_of(text_config: Any) -> int | None:
-    return getattr(text_config, "max_position_embeddings", None)
-
-
-def ask_transformers(function: Callable[..., Any], where: str, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:  # for a bad config or file, the type depends on the architecture and the format
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{where}: transformers gives {type(error).__name__}: {cause}") from None
+    return {aliases.get(name, name): each for name, each in (*ours.items(), *config.architecture.items())}

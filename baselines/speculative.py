@@ -1,8 +1,10 @@
-"""Speculative decoding: a shallow draft proposes tokens, and the full AR model checks them all in one call.
+"""Speculative decoding: a small draft proposes tokens, and the full AR model checks them all in one call.
 
-The accept-reject rule leaves the full model's distribution exactly as it is. Each row advances at its own pace.
+The accept-reject rule leaves the full model's distribution exactly as it is. Each row advances at its own pace,
+except where a model runs through transformers, whose cache has one length for all rows.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,17 +13,30 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from baselines.ar import AR, ARConfig
+from baselines.causal_lm import CausalLM, CausalLMConfig
 from baselines.parts.left_to_right import stopping, up_to_the_end, window_for
 from harness.data.text import Layout
+from harness.errors import InputError
 from harness.kernels.categorical import Shaping, draw, likeliest, probabilities
 from harness.method import UNDECIDED, Batch, Method, Settings, Stage
 from harness.nn.marks import graphed, network, picking
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transfers import Reader
+from harness.schema import Schema
 from harness.train import parallel
 
 
+class Draft(Schema):
+    """A draft that was made apart from its target."""
+
+    source: str
+    config: ARConfig | CausalLMConfig
+    layout: Layout
+
+
 class SpeculativeConfig(ARConfig):
+    target: CausalLMConfig | None = None  # where it is a network of transformers, in place of the keys of ours
+    draft: Draft | None = None
     draft_depth: PositiveInt = 1
     draft_share: float = Field(0.1, gt=0, lt=1)  # of the training budget
 
@@ -49,10 +64,17 @@ class Speculative(Method):
 
     def __init__(self, config: SpeculativeConfig, layout: Layout) -> None:
         super().__init__(config, layout)
-        self.target = AR(config, layout)
-        self.draft = AR(config.model_copy(update={"depth": config.draft_depth, "dropout": 0.0}), layout)
+        shallow = config.model_copy(update={"depth": config.draft_depth, "dropout": 0.0})
+        self.target = _causal_model(config.target or config, layout)
+        self.draft = _causal_model(config.draft.config, config.draft.layout) if config.draft else AR(shallow, layout)
+        self.in_lockstep = any(isinstance(each, CausalLM) for each in (self.target, self.draft))
+
+    def with_one_eos(self, tokens: Tensor) -> Tensor:
+        return self.target.with_one_eos(tokens)
 
     def stages(self) -> list[Stage]:
+        if self.config.target or self.config.draft:
+            raise InputError("a target and a draft that were made apart are not trained here; give them as `weights`")
         share = self.config.draft_share
         return [
             Stage("target", 1 - share, self.target, self.target.loss),
@@ -74,15 +96,24 @@ class Speculative(Method):
 
     def sample(self, batch: Batch, settings: SpeculativeSettings) -> Tensor:
         length, span = self.layout.length, settings.lookahead + 1
-        target, draft = (ar.begin(batch.prompt, Guidance(settings.guidance), span) for ar in (self.target, self.draft))
+        guidance, for_draft = (
+            Guidance(settings.guidance),
+            batch.prompt._replace(tokens=self._known(batch.prompt.tokens)),
+        )
+        target, draft = self.target.begin(batch.prompt, guidance, span), self.draft.begin(for_draft, guidance, span)
+        one_round = self._round if self.in_lockstep else self._graphed_round
         (stops, ends_at_eos), zeros = stopping(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
         reader, furthest, unfinished = Reader(zeros.device), 0, 1
         while unfinished:
             window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
-            rows, counts = self._round(target, draft, rows, window, ends_at_eos, noise, settings)
+            before = rows.written
+            rows, counts = one_round(target, draft, rows, window, ends_at_eos, noise, settings)
             furthest, unfinished, *_ = reader.read(counts) or (0, 1)
             furthest += span * reader.is_late  # as far as the round that is still running can get
+            if batch.stops_at:
+                rows = _stopped(rows, before, batch.stops_at)
+                unfinished = int((rows.written < rows.stops).sum())
             if batch.tally:
                 batch.tally("acceptance", counts[2], counts[3])
             if batch.trace:
@@ -91,9 +122,23 @@ class Speculative(Method):
 
     def _written(self, rows: _Rows, filler: int) -> Tensor:
         length = self.layout.length
-        return rows.tokens[:, :length].masked_fill(self.target.steps >= rows.written[:, None], filler)
+        return self.with_one_eos(rows.tokens[:, :length]).masked_fill(
+            self.target.steps >= rows.written[:, None], filler
+        )
+
+    def _known(self, tokens: Tensor) -> Tensor:
+        """Models of one family pad their tables to different sizes, so the draft may lack the target's last ids."""
+        size = self.draft.layout.vocab_size
+        return tokens.clamp(max=size - 1) if size < self.layout.vocab_size else tokens
+
+    def _over_targets_tokens(self, logits: Tensor) -> Tensor:
+        missing = self.layout.vocab_size - logits.shape[-1]
+        return F.pad(logits, (0, missing), value=torch.finfo(logits.dtype).min) if missing else logits
 
     @graphed
+    def _graphed_round(self, *arguments: Any) -> tuple[_Rows, Tensor]:
+        return self._round(*arguments)
+
     def _round(
         self,
         target: Any,
@@ -111,20 +156,23 @@ class Speculative(Method):
         for index in range(ahead):
             # If the last round accepted every proposal, the draft has yet to read the last of them.
             first = start + index if index else (start - 1).clamp(min=0)
-            hidden = self._draft_hidden(draft, tokens, first, 1 if index else 2, window, guidance)
+            self.draft.rewind(draft, first)
+            hidden = self._draft_hidden(draft, self._known(tokens), first, 1 if index else 2, window, guidance)
             hidden = hidden.take_along_dim((start + index - first)[..., None], dim=1)
-            drafted.append(self.draft.backbone.logits(hidden[:, 0]))
+            drafted.append(self._over_targets_tokens(self.draft.head(hidden[:, 0])))
             proposed = self.picker.pick(drafted[-1], for_draft[:, index], settings.shaping)
             tokens = tokens.scatter(1, start + index, proposed[:, None])
-        logits = self.target.backbone.logits(_hidden(self.target, target, tokens, start, ahead + 1, window, guidance))
+        self.target.rewind(target, start)
+        logits = self.target.head(self.target.hidden_from(target, tokens, start, ahead + 1, window, guidance))
         slots = start + torch.arange(ahead + 1, device=start.device)
         proposals = tokens.gather(1, slots[:, :-1])
         by_draft = torch.stack(drafted, dim=1)
         accepted, last = self.verify(logits, by_draft, proposals, for_accepting, for_last[:, 0], settings.shaping)
         tokens = tokens.scatter(1, start + accepted[:, None], last[:, None])
-        stops, reach = rows.stops, rows.written + accepted + 1
+        kept = accepted.masked_fill(rows.written >= rows.stops, ahead).min() if self.in_lockstep else accepted
+        stops, reach = rows.stops, rows.written + kept + 1
         if ends_at_eos:
-            ends = (tokens.gather(1, slots) == (self.layout.eos_id or 0)) & (slots < reach[:, None])
+            ends = (self.with_one_eos(tokens.gather(1, slots)) == (self.layout.eos_id or 0)) & (slots < reach[:, None])
             stops = torch.where(ends, slots + 1, stops[:, None]).amin(1).minimum(stops)
         written = reach.minimum(stops)
         gained = written - rows.written
@@ -135,7 +183,7 @@ class Speculative(Method):
     def _draft_hidden(
         self, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
     ) -> Tensor:
-        return _hidden(self.draft, state, tokens, first, count, window, guidance)
+        return self.draft.hidden_from(state, tokens, first, count, window, guidance)
 
     @picking
     def verify(
@@ -158,14 +206,20 @@ class Speculative(Method):
         return accepted, draw(torch.where(shortfall.sum(-1, keepdim=True) > 0, shortfall, wanted), for_last)
 
 
-def _hidden(
-    model: AR, state: Any, tokens: Tensor, first: Tensor, count: int, window: int, guidance: Guidance
-) -> Tensor:
-    """The states [batch, count, width] that predict each row's tokens from its own slot `first` [batch, 1] on."""
-    cache, opening, first_position = state
-    first = guidance.rows(first)
-    slots = first + torch.arange(count, device=first.device)
-    inputs = torch.cat([opening, guidance.rows(tokens)], dim=1).gather(1, slots)
-    seen = torch.arange(window, device=first.device) <= slots[:, None, :, None]
-    positions = first_position + slots.clamp(max=model.layout.length - 1)
-    return guidance.mix(model.backbone.hidden(inputs, cache, positions=positions, mask=seen, offset=first))
+def _causal_model(config: ARConfig | CausalLMConfig, layout: Layout) -> Any:
+    if isinstance(config, ARConfig):
+        return AR(config, layout)
+    model = CausalLM(config, layout)
+    if not model.can_rewind:
+        raise InputError(
+            f"model_type {config.architecture['model_type']} keeps a running state, which cannot take back a rejected "
+            "token; name a model with a key-value cache for speculative decoding"
+        )
+    return model
+
+
+def _stopped(rows: _Rows, before: Tensor, stops_at: Callable[[list[int], int], bool]) -> _Rows:
+    """Ends the rows whose tokens from `before` [batch] on have completed one of the task's stop strings."""
+    each_row = zip(rows.tokens.tolist(), before.tolist(), rows.written.tolist(), strict=True)
+    ended = [now > then and stops_at(ids[:now], now - then) for ids, then, now in each_row]
+    return rows._replace(stops=torch.where(torch.tensor(ended, device=before.device), rows.written, rows.stops))

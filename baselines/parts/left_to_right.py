@@ -86,9 +86,16 @@ def block_before(positions: Tensor, size: int) -> Tensor:
     return positions[:1] + torch.arange(-size, 0, device=positions.device)
 
 
-def check_context(layout: Layout, context: int | None, where: str) -> None:
-    """No prompt stands as one token, and the last token of an output is never read."""
-    if context and (needed := max(layout.prompt_length, 1) + layout.length - 1) > context:
+def with_one_eos(tokens: Tensor, other_eos_ids: tuple[int, ...], layout: Layout) -> Tensor:
+    for other in other_eos_ids:
+        tokens = tokens.masked_fill(tokens == other, layout.eos_id or 0)
+    return tokens
+
+
+def check_context(layout: Layout, context: int | None, where: str, reads_last: bool = False) -> None:
+    """A causal model never reads the last token of an output, and to it no prompt stands as one token."""
+    needed = layout.length + (layout.prompt_length if reads_last else max(layout.prompt_length - 1, 0))
+    if context and needed > context:
         raise InputError(
             f"{where}: the model has {context} positions, but the task needs {needed}; "
             "lower task.prompt_length or task.length"

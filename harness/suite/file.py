@@ -149,6 +149,8 @@ def _anchor_paths(entry: Any, folder: Path) -> Any:
     entry = dict(entry)
     if isinstance(weights := entry.get("weights"), str):
         entry["weights"] = RANDOM if weights.lower() == RANDOM else _anchored(weights, folder)
+    if isinstance(draft := entry.get("draft"), str):
+        entry["draft"] = _anchored(draft, folder)
     if ".py:" in str(entry.get("method")):
         entry["method"] = _anchored(entry["method"], folder.resolve())
     return entry | ({"task": _anchor_task(entry["task"], folder)} if "task" in entry else {})

@@ -66,6 +66,7 @@ class Model(Schema):
     method: str | None = None  # by default, the model's name
     label: str | None = None  # what figures and tables call it; by default its name
     weights: str | HubFolder | None = None  # by default, where `train` puts them
+    draft: str | HubFolder | None = None  # the weights that propose tokens, for speculative decoding
     task: dict[str, Any] | None = None  # in place of the suite's, for a model that is only timed
     config: dict[str, Any] = Field(default_factory=dict)
     settings: Annotated[list[dict[str, Any]], one_or_many] = Field(default_factory=lambda: [dict[str, Any]()])

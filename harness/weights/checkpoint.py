@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,9 @@ from harness.nn.marks import drop_training_parts
 from harness.schema import Schema
 from harness.suite import registry
 from harness.system.atomic import write_bytes
+from harness.weights.filling import fill, misfits, parameters_made_on
 from harness.weights.hub import read_tokenizer
+from harness.weights.lazy import LazyTensors
 
 FORMAT = "ncm-bench checkpoint"
 FORMAT_VERSION = 2
@@ -33,13 +35,16 @@ INPUTS = "inputs.safetensors"  # hashes of the inputs that it was trained on
 BESIDE_CONFIG = (WEIGHTS, TOKENIZER, INPUTS)
 PROGRESS = "progress.safetensors"  # stands in for them while the model trains
 
+_CPU, _META = torch.device("cpu"), torch.device("meta")
+_LARGE = 2**30  # parameters. Fewer random ones are drawn on the CPU, so that a seed gives the same on every device.
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     method: str
     config: dict[str, Any]
     layout: Layout
-    tensors: dict[str, Tensor] | None  # None for random weights
+    tensors: Mapping[str, Tensor] | None  # None for random weights
     load_tokenizer: Callable[[], Tokenizer]  # called only when there is text to handle
     settings: dict[str, Any] = field(default_factory=dict)  # the model's own defaults
     training: dict[str, Any] | None = None
@@ -47,6 +52,7 @@ class Checkpoint:
     task: dict[str, Any] = field(default_factory=dict)  # the terms of the task that it was made for
     load_inputs: Callable[[], np.ndarray] | None = None  # see `harness.weights.seen`; None where they are not recorded
     network: str | None = None  # where `method` is only a sampler: the method that these weights are of
+    remarks: tuple[str, ...] = ()  # what a reader of its results must know, beside its method's caveat
 
     @property
     def method_type(self) -> type[Method]:
@@ -67,23 +73,40 @@ class Checkpoint:
         with registry.faults_reported(f"method '{self.method}' cannot be built"):
             return registry.resolve("method", self.method)(network).eval()
 
-    def build_network(self, seed: int = 0) -> Method:
-        config = self.network_type.config_type.parse(self.config, f"{self.source}: config")
-        with torch.random.fork_rng(devices=[]), registry.faults_reported(f"{self.source}: it cannot be built"):
-            torch.default_generator.manual_seed(seed)
-            model = self.network_type(config, self.layout)
+    def build_network(self, seed: int = 0, device: torch.device = _CPU, dtype: torch.dtype = torch.float32) -> Method:
+        """Large weights are made straight on `device` in `dtype`. Small ones, and buffers, are the engine's to move."""
+        if isinstance(self.tensors, LazyTensors):
+            with parameters_made_on(_META, torch.float32):
+                model = self._construct(seed)
+            if names := misfits(model, self.tensors):
+                raise InputError(f"{self.source}: the weights do not fit the config: {', '.join(names)}")
+            fill(model, self.tensors, device, dtype)
+            return model
+        if self.tensors is None and (device, dtype) != (_CPU, torch.float32) and self.count_parameters() > _LARGE:
+            with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
+                torch.cuda.manual_seed(seed)
+                with parameters_made_on(device, dtype):
+                    return self._construct(seed)
+        model = self._construct(seed)
         if self.tensors is not None:
             try:
                 model.load_state_dict(self.tensors)
             except RuntimeError as error:
                 problems = " ".join(str(error).split()[6:])
                 raise InputError(f"{self.source}: the weights do not fit the config: {problems}") from None
-        return model.eval()
+        return model
+
+    def _construct(self, seed: int) -> Method:
+        config = self.network_type.config_type.parse(self.config, f"{self.source}: config")
+        with torch.random.fork_rng(devices=[]), registry.faults_reported(f"{self.source}: it cannot be built"):
+            torch.default_generator.manual_seed(seed)
+            return self.network_type(config, self.layout).eval()
 
     def count_parameters(self) -> int:
         """Building the model also shows that the config is valid and that the weights fit it."""
-        with torch.device("meta" if self.tensors is None else "cpu"):
-            return sum(each.numel() for each in drop_training_parts(self.build()).parameters())
+        with _META if self.tensors is None else _CPU:
+            model = self.around(self.build_network(device=_CPU if self.tensors is None else _META))
+        return sum(each.numel() for each in drop_training_parts(model).parameters())
 
     def stages(self) -> list[Stage]:
         """Of a model that holds no weights. Building it also shows that its config is valid."""
@@ -111,11 +134,11 @@ class _Manifest(Schema):
     inputs_sha256: str | None = None
 
 
-def _digest(tensors: dict[str, Tensor]) -> str:
+def _digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
+    for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensors[name].cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -124,7 +147,7 @@ def _json_digest(data: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
-def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     """They are copied, because the format refuses tensors that share memory, as tied weights do."""
     return save({name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}, metadata)
 

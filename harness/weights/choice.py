@@ -1,6 +1,7 @@
 """Which weights a model of a suite is measured on."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from harness.data.text import Codec, TaskCodec
@@ -10,7 +11,7 @@ from harness.suite.schema import RANDOM, HubFolder, Suite
 from harness.task import Task
 from harness.weights.checkpoint import Checkpoint, holds_checkpoint
 from harness.weights.fit import Fit
-from harness.weights.opening import open_checkpoint
+from harness.weights.opening import open_checkpoint, with_draft
 
 
 def weights_of(suite: Suite, name: str, weights: Path | None) -> str | HubFolder:
@@ -27,17 +28,21 @@ def trained_folder(suite: Suite, name: str) -> Path:
 def open_weights(suite: Suite, task: Task, name: str, weights: Path | None, task_codec: TaskCodec) -> Checkpoint:
     """Inherited weights give way to those that `train` made for this suite, where these are closer to what it says."""
     named = None if weights else suite.statements_around_weights(name)
-    checkpoint = open_checkpoint(weights_of(suite, name, weights), suite.declared_method(name), task_codec)
+    draft, source = suite.models[name].draft, weights_of(suite, name, weights)
+    checkpoint = open_checkpoint(source, None if draft else suite.declared_method(name), task_codec)
     _refuse_fixed_keys(suite, name, checkpoint)
     fit = Fit(suite, task, name, checkpoint, named)
-    if named and named.overridden and holds_checkpoint(folder := trained_folder(suite, name)):
+    if named and named.overridden and not draft and holds_checkpoint(folder := trained_folder(suite, name)):
         trained = open_checkpoint(str(folder), suite.declared_method(name), task_codec)
         fit = _closer(fit, Fit(suite, task, name, trained, None))
+    where = f"suite {suite.name}: models.{name}"
     if bool(fit.checkpoint.layout.prompt_length) != task.conditional:
         has = "prompts, but the model takes none" if task.conditional else "no prompts, but the model needs them"
-        where = f"suite {suite.name}: models.{name}"
         raise InputError(f"{where}: the task has {has}; name weights that were trained for this task")
     fit.demand()
+    if draft:
+        both = with_draft(checkpoint, open_checkpoint(draft, None, task_codec), suite.declared_method(name), where)
+        fit = replace(fit, checkpoint=both)
     return fit.checkpoint
 
 
@@ -59,6 +64,8 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
 def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
     checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
+    if suite.models[name].draft:
+        raise InputError(f"{where}: a `draft` goes with the `weights` of a finished model; name those, or remove it")
     if issubclass(checkpoint.method_type, Sampler):
         raise InputError(f"{where}: {method} is only a sampler, with no network to train or to draw; name `weights`")
     _refuse_fixed_keys(suite, name, checkpoint)

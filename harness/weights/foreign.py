@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -28,6 +28,8 @@ class Importer:
     files: Callable[[Path], list[str]]  # what to fetch from the hub, as patterns relative to the folder
     read: Callable[[Path, TaskCodec | None], Checkpoint]  # a task's codec fills in what is left open
     general: bool = False  # unless its method is named, it yields a folder to any other that takes it
+    obstacle: Callable[[Path], str] = lambda _: ""  # why a folder that it recognises must go to a general importer
+    pair: Callable[[Checkpoint, Checkpoint], Checkpoint] | None = None  # joins a target and its `draft`
 
 
 class ForeignOptions(Schema):
@@ -35,6 +37,11 @@ class ForeignOptions(Schema):
 
     fixed: ClassVar[dict[str, Any]] = {}  # options that we implement at one value
     idle: ClassVar[tuple[str, ...]] = ()  # options that cannot change what a trained model computes
+
+    @classmethod
+    def parse_known(cls, data: dict[str, Any], where: str) -> Self:
+        """For a config in which no key but our fields and fixed options is read by its authors' network."""
+        return cls.parse({key: each for key, each in data.items() if key in (*cls.model_fields, *cls.fixed)}, where)
 
     @model_validator(mode="before")
     @classmethod

@@ -34,6 +34,15 @@ def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: Tas
     return _import(folder, *_method_for(folder, method, str(folder)), task_codec, str(folder))
 
 
+def with_draft(target: Checkpoint, draft: Checkpoint, method: str | None, where: str) -> Checkpoint:
+    """The checkpoint of `method` that holds both. By default that is the one method that takes a draft."""
+    able = [each for each in registry.names("importer") if registry.resolve("importer", each).pair]
+    importer = _importer_of(method := method or able[0])
+    if not (importer and importer.pair):
+        raise InputError(f"{where}: {method} takes no draft; remove the key, or name the method {' or '.join(able)}")
+    return replace(importer.pair(target, draft), method=method)
+
+
 def on_hub(source: str | HubFolder) -> HubFolder | None:
     if isinstance(source, HubFolder):
         return source
@@ -99,14 +108,20 @@ def _importer_of(method: str) -> Importer | None:
 
 def _method_for(folder: Path, method: str | None, name: str) -> tuple[str, Importer]:
     """The method that runs another project's `folder`, and the importer that reads it."""
-    if method is not None and (own := _importer_of(method)) and own.recognises(folder):
+    own = _importer_of(method) if method else None
+    if method and own and own.recognises(folder) and not own.obstacle(folder):
         return method, own
     importers = {each: registry.resolve("importer", each) for each in registry.names("importer")}
-    able = [each for each, importer in importers.items() if importer.recognises(folder)]
+    able = [
+        each for each, importer in importers.items() if importer.recognises(folder) and not importer.obstacle(folder)
+    ]
     if not able:
         raise InputError(f"{name}: {_why_unknown(folder)}")
+    if own and own.pair:
+        raise InputError(f"{name} holds one model, and {method} needs two; in a suite, name the other as its `draft`")
     if method is not None:
-        raise InputError(f"{name} holds weights for the method {' or '.join(able)}, not {method}")
+        cause = f": {own.obstacle(folder)}" if own and own.recognises(folder) else ""
+        raise InputError(f"{name} holds weights for the method {' or '.join(able)}, not {method}{cause}")
     able = [each for each in able if not importers[each].general] or able
     if len(able) > 1:
         raise InputError(f"{name}: its config does not tell whether the method is {' or '.join(able)}; name the method")

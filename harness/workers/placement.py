@@ -13,6 +13,7 @@ from harness.store.columns import is_kind
 from harness.suite.schema import Suite
 from harness.system.device import choose_engine, default_device
 from harness.weights.checkpoint import Checkpoint
+from harness.weights.lazy import LazyTensors
 from harness.workers.executor import Setup
 from harness.workers.workload import LoadedModel
 
@@ -74,7 +75,9 @@ def with_precision(setups: list[Setup], models: dict[str, LoadedModel]) -> list[
 
 
 def _changed_by_bfloat16(checkpoint: Checkpoint) -> bool:
-    if not (checkpoint.layout.continues_prompt and checkpoint.tensors):
+    if not isinstance(checkpoint.tensors, LazyTensors):
         return False
-    weights = (each for each in checkpoint.tensors.values() if each.is_floating_point())
+    weights = (
+        each for each in checkpoint.tensors.values() if each.is_floating_point() and each.dtype != torch.bfloat16
+    )
     return any(not torch.equal(each, each.bfloat16().to(each.dtype)) for each in weights)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic
@@ -21,6 +21,7 @@ import psutil
 from harness.errors import InputError, OverTimeError, StoppedError, WorkerLostError
 from harness.suite.schema import Suite
 from harness.suite.sources import Code
+from harness.weights.lazy import sent_as_paths
 from harness.workers import actor, placement
 from harness.workers.cluster import Cluster
 from harness.workers.executor import WORKER_TERMS, Args, Executor, Result, Setup, Shared, W, WorkerHandle, side_by_side
@@ -71,7 +72,8 @@ class _ActorPool(Generic[W]):
             return argument
         with self.lock:
             if id(argument) not in self._shared:
-                self._shared[id(argument)] = argument, self.ray.put(argument)
+                with sent_as_paths() if self.files is None else nullcontext():  # a private Ray is on this machine
+                    self._shared[id(argument)] = argument, self.ray.put(argument)
             return self._shared[id(argument)][1]
 
     def free_cores(self, handle: WorkerHandle, host: str, allowed: list[int], count: int) -> list[int] | None:

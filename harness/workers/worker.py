@@ -55,7 +55,8 @@ class Worker:
         }
 
     def load(self, name: str, loaded: LoadedModel, workload: Workload) -> bool:
-        model = loaded.checkpoint.build(self.setup.seed)
+        network = loaded.checkpoint.build_network(self.setup.seed, self.device, getattr(torch, self.precision))
+        model = loaded.checkpoint.around(network)
         self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), loaded, workload
         return True
 

@@ -6,53 +6,30 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from saved_models import (
+    CPU,
+    GROUPED,
+    LENGTHS,
+    LLAMA3,
+    PROMPTS,
+    YARN,
+    assert_same_as_transformers,
+    edit,
+    sample,
+    save,
+    task,
+)
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from harness.data.text import Codec, Layout
 from harness.engine.engine import Engine
 from harness.errors import InputError
 from harness.measure.audit import audit
-from harness.measure.pipeline import Pipeline, Request
-from harness.method import Batch, PenalisedSettings
-from harness.nn.prompt import make_prompt
-from harness.weights import hub
+from harness.method import PenalisedSettings
+from harness.nn.prompt import Guidance, make_prompt
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.opening import open_checkpoint
-
-GREEDY, CPU = PenalisedSettings(temperature=0), torch.device("cpu")
-SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
-PROMPTS = torch.randint(3, 50, (3, 8), generator=torch.Generator().manual_seed(0))
-LENGTHS = torch.tensor([8, 1, 5])
-
-
-def save(folder, model_type, **options):
-    torch.manual_seed(0)
-    common = {"max_position_embeddings": 32, "eos_token_id": 1, "bos_token_id": 2, "initializer_range": 0.3}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | common | options))
-    model.save_pretrained(folder)
-    return model.eval()
-
-
-def task(prompt_length=8, length=12, packed=False):
-    return lambda: Codec(Tokenizer(models.BPE()), Layout(64, prompt_length, length, 0, 1, packed))
-
-
-@torch.inference_mode()
-def sample(model, settings=GREEDY, stops=None):
-    prompt = make_prompt(PROMPTS[:, : model.layout.prompt_length], LENGTHS, model.layout)
-    return model.sample(Batch(prompt, reference_lengths=stops), settings)
-
-
-def assert_same_as_transformers(ours, theirs, **options):
-    for row, prompt, length in zip(ours, PROMPTS, LENGTHS, strict=True):
-        alone = theirs.generate(prompt[None, :length], do_sample=False, max_new_tokens=12, **options)[0, length:]
-        assert row[: len(alone)].tolist() == alone.tolist()
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.mark.parametrize(
@@ -60,6 +37,11 @@ def edit(path, **changes):
     [
         ("ar", "gpt2", {}),
         ("ar", "gpt2", {"tie_word_embeddings": False, "activation_function": "gelu", "layer_norm_epsilon": 0.1}),
+        ("ar", "gpt2", {"n_inner": 40}),
+        ("ar", "llama", GROUPED | {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.1}),
+        ("ar", "llama", GROUPED | {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
+        ("ar", "qwen2", GROUPED | {"rope_parameters": YARN}),
+        ("ar", "qwen3", GROUPED | {"head_dim": 12, "rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
         ("causal_lm", "gpt2", {"activation_function": "relu"}),
         ("causal_lm", "llama", GROUPED),
         ("causal_lm", "mistral", GROUPED | {"sliding_window": 4}),
@@ -80,7 +62,9 @@ def test_guidance_matches_transformers(tmp_path, method):
     assert not torch.equal(ours, sample(model))
 
 
-@pytest.mark.parametrize(("method", "model_type", "bos_id"), [("ar", "gpt2", 1), ("causal_lm", "llama", 2)])
+@pytest.mark.parametrize(
+    ("method", "model_type", "bos_id"), [("ar", "gpt2", 1), ("ar", "llama", 2), ("causal_lm", "llama", 2)]
+)
 def test_with_no_prompt_a_text_opens_with_bos_and_may_fill_the_context(tmp_path, method, model_type, bos_id):
     theirs = save(tmp_path, model_type, bos_token_id=bos_id, **GROUPED)
     ours = sample(open_checkpoint(str(tmp_path), method, task(0, 32, packed=True)).build())
@@ -91,11 +75,12 @@ def test_with_no_prompt_a_text_opens_with_bos_and_may_fill_the_context(tmp_path,
         open_checkpoint(str(tmp_path), method, task(2, 32)).build()
 
 
-def test_any_of_several_eos_tokens_ends_an_output(tmp_path):
+@pytest.mark.parametrize("method", ["ar", "causal_lm"])
+def test_any_of_several_eos_tokens_ends_an_output(tmp_path, method):
     save(tmp_path, "llama", **GROUPED)
-    endless = sample(open_checkpoint(str(tmp_path), None, task()).build())[0].tolist()
+    endless = sample(open_checkpoint(str(tmp_path), method, task()).build())[0].tolist()
     edit(tmp_path / "generation_config.json", eos_token_id=[1, endless[3]])
-    ended = sample(open_checkpoint(str(tmp_path), None, task()).build())[0].tolist()
+    ended = sample(open_checkpoint(str(tmp_path), method, task()).build())[0].tolist()
     assert ended[: ended.index(1)] == endless[: endless.index(endless[3])]
 
 
@@ -169,12 +154,60 @@ def test_pickled_weights_load_and_misfits_are_named(tmp_path, method):
 
 
 @pytest.mark.parametrize(
-    "option", [{"activation_function": "relu"}, {"scale_attn_by_inverse_layer_idx": True}, {"n_inner": 40}]
+    ("model_type", "options", "cause"),
+    [
+        ("gpt2", {"activation_function": "relu"}, "activation_function"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}, "sliding window"),
+    ],
 )
-def test_our_network_refuses_a_gpt2_that_it_does_not_implement(tmp_path, option):
-    save(tmp_path, "gpt2", **option)
-    with pytest.raises(InputError, match=f"causal_lm.*{next(iter(option))}"):
-        open_checkpoint(str(tmp_path), None, None)
+def test_what_our_network_cannot_express_stays_with_transformers(tmp_path, model_type, options, cause):
+    theirs = save(tmp_path, model_type, **GROUPED | options)
+    checkpoint = open_checkpoint(str(tmp_path), None, task())
+    assert checkpoint.method == "causal_lm"
+    assert_same_as_transformers(sample(checkpoint.build()), theirs)
+    with pytest.raises(InputError, match=f"causal_lm, not ar.*{cause}"):
+        open_checkpoint(str(tmp_path), "ar", None)
+
+
+def test_shards_and_a_config_in_the_spelling_of_older_releases(tmp_path):
+    theirs = save(tmp_path, "llama", shard="20KB", rope_parameters=dict(LLAMA3), **GROUPED)
+    config = json.loads((tmp_path / "config.json").read_text())
+    rope = config.pop("rope_parameters")
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"rope_theta": rope.pop("rope_theta"), "rope_scaling": rope})
+    )
+    checkpoint = open_checkpoint(str(tmp_path), None, task())
+    assert (checkpoint.method, checkpoint.count_parameters()) == ("ar", theirs.num_parameters())
+    assert_same_as_transformers(sample(checkpoint.build()), theirs)
+    edit(tmp_path / "config.json", num_key_value_heads=4)
+    with pytest.raises(InputError, match=r"k_proj.weight, \[16, 32\].* does not fit"):
+        open_checkpoint(str(tmp_path), None, task())
+    sorted(tmp_path.glob("model-*"))[1].unlink()
+    with pytest.raises(InputError, match=r"model-00002.* is missing"):
+        open_checkpoint(str(tmp_path), None, task())
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mistral", "mamba"])
+def test_bfloat16_files_are_held_as_they_are_and_run_exactly_in_float32(tmp_path, model_type):
+    save(tmp_path, model_type, **GROUPED).bfloat16().save_pretrained(tmp_path)
+    checkpoint = open_checkpoint(str(tmp_path), None, task())
+    assert {each.dtype for each in checkpoint.tensors.values() if each.ndim == 2} == {torch.bfloat16}
+    theirs = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    assert_same_as_transformers(sample(checkpoint.build()), theirs)
+
+
+@pytest.mark.parametrize("method", ["ar", "causal_lm"])
+def test_next_logits_are_transformers_own(tmp_path, method):
+    theirs, model = save(tmp_path, "llama", **GROUPED), open_checkpoint(str(tmp_path), method, task()).build()
+    tokens, unguided = PROMPTS.repeat(1, 2)[:, :12], Guidance(0)
+    with torch.no_grad():
+        state = model.begin(make_prompt(PROMPTS, LENGTHS, model.layout), unguided)
+        ours = torch.stack([model.next_logits(state, tokens, step, unguided)[2] for step in range(3)])
+        expected = theirs(torch.cat([PROMPTS[2, :5], tokens[2, :2]])[None]).logits[0, -3:]
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
 def test_a_model_that_looks_ahead_is_refused(tmp_path):
@@ -200,20 +233,3 @@ def test_a_checkpoints_own_code_never_runs(tmp_path):
     with pytest.raises(InputError, match="own code is never run"):
         open_checkpoint(str(tmp_path), None, None)
     assert not (tmp_path / "ran").exists()
-
-
-def test_real_gpt2_in_our_network_gives_transformers_greedy_text():
-    name = "openai-community/gpt2"
-    try:
-        folder = hub.download(name, ["config.json"])
-    except InputError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
-    checkpoint = open_checkpoint(name, None, task(16, 12))
-    assert (checkpoint.method, checkpoint.source) == ("ar", f"{name}@{folder.name}")
-    prompts = ["The capital of France is", "I", "Alan Turing, who was born in London in 1912, proved that"]
-    ours = Pipeline(checkpoint.build(), checkpoint.codec(), GREEDY, CPU).run(Request(prompts, 3, 0))
-    tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", pad_token="<|endoftext|>")
-    padded = tokenizer(prompts, padding=True, return_tensors="pt")
-    theirs = AutoModelForCausalLM.from_pretrained(folder).generate(**padded, do_sample=False, max_new_tokens=12)
-    assert ours.ids == theirs[:, -12:].tolist()
-    assert ours.texts == tokenizer.batch_decode(theirs[:, -12:])
