@@ -25,6 +25,7 @@ from harness.method import Method
 from harness.suite.cell import Cell
 from harness.system.device import choose_engine, choose_precision, device_name, synchronize
 from harness.workers.executor import Args, Result, Setup
+from harness.workers.networks import Networks
 from harness.workers.workload import LoadedModel, Workload
 
 LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
@@ -39,6 +40,7 @@ class Worker:
         self.uuid = str(torch.cuda.get_device_properties(self.device).uuid) if self.device.type == "cuda" else None
         self.meter = open_meter(self.uuid) if self.uuid else None
         self._calibration = Calibration(self.device, getattr(torch, self.precision))
+        self._networks = Networks(setup.seed, self.device, getattr(torch, self.precision))
         self._models: dict[str, tuple[Method, Engine, LoadedModel, Workload]] = {}
         self._jobs: dict[int, tuple[Pipeline, Engine, Request]] = {}
 
@@ -55,8 +57,7 @@ class Worker:
         }
 
     def load(self, name: str, loaded: LoadedModel, workload: Workload) -> bool:
-        network = loaded.checkpoint.build_network(self.setup.seed, self.device, getattr(torch, self.precision))
-        model = loaded.checkpoint.around(network)
+        model = self._networks.model(loaded.checkpoint)
         self._models[name] = model, Engine(model, self.engine_name, self.precision, self.device), loaded, workload
         return True
 
@@ -137,7 +138,10 @@ class Worker:
 
     def release(self) -> None:
         """Drop the models, with their graphs."""
-        if self._keeps_models or not self._models:
+        if self._keeps_models:
+            return
+        self._networks.clear()  # a model that failed to load may have left its weights
+        if not self._models:
             return
         self._models.clear()
         self._jobs.clear()
