@@ -14,7 +14,7 @@ from harness.engine.engine import Engine
 from harness.errors import InputError
 from harness.measure.audit import audit
 from harness.measure.pipeline import Outputs, Pipeline, Request
-from harness.method import Method, Settings
+from harness.method import Method, Sampler, Settings
 from harness.nn.marks import GENERATOR
 from harness.runner.plan import load_model, resolve_settings
 from harness.suite.schema import RANDOM, Recipe, Suite
@@ -56,6 +56,9 @@ def check_suite(suite: Suite) -> Iterator[Finding]:
             "counted calls": subject.counted_calls,
             "the tuned engine": subject.tuned_engine,
         }
+        if isinstance(subject.model, Sampler):
+            del checks["training"], checks["saving and loading"]
+            checks["unchanged weights"] = subject.unchanged_weights
         for title, check in checks.items():
             try:
                 check()
@@ -127,6 +130,15 @@ class _Subject:
         self.model.zero_grad()
         _demand(self._run(loaded) == self._run(copy.deepcopy(self.model)), "the loaded model gives other outputs")
 
+    def unchanged_weights(self) -> None:
+        """Other models may run on the same tensors."""
+        network = self._checkpoint.build_network()
+        weights = network.state_dict(keep_vars=True)
+        before = copy.deepcopy(weights)
+        self._run(self._checkpoint.around(network))
+        changed = [name for name, each in weights.items() if not torch.equal(each.cpu(), before[name])]
+        _demand(not changed, f"it writes to {', '.join(changed[:1])}; change a copy")
+
     def short_batch(self) -> None:
         rows, layout = self._eager.ids, self.model.layout
         _demand(len(rows) == _INPUTS, f"{_INPUTS} inputs gave {len(rows)} outputs")
@@ -161,7 +173,10 @@ class _Subject:
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        return replace(self.loaded.checkpoint, tensors=self.model.state_dict())
+        checkpoint = self.loaded.checkpoint
+        if isinstance(self.model, Sampler):
+            return replace(checkpoint, tensors=checkpoint.build_network(self.suite.seed).state_dict())
+        return replace(checkpoint, tensors=self.model.state_dict())
 
     @cached_property
     def _eager(self) -> Outputs:

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.data.text import Codec, TaskCodec
 from harness.errors import InputError
 from harness.method import Sampler
+from harness.suite import registry
 from harness.suite.schema import RANDOM, HubFolder, Suite
 from harness.task import Task
 from harness.weights.checkpoint import Checkpoint, holds_checkpoint
@@ -17,8 +18,28 @@ from harness.weights.opening import open_checkpoint, with_draft
 def weights_of(suite: Suite, name: str, weights: Path | None) -> str | HubFolder:
     """`weights` is the command line's: a folder that `train` wrote, or the word for random weights."""
     if weights:
-        return RANDOM if str(weights).lower() == RANDOM else str((weights / name).absolute())
+        return RANDOM if str(weights).lower() == RANDOM else str((weights / _trained_as(suite, name)).absolute())
+    if is_only_a_sampler(suite, name) and not suite.models[name].weights:
+        raise InputError(_needs_weights(suite, name))
     return suite.models[name].weights or str(trained_folder(suite, name))
+
+
+def is_only_a_sampler(suite: Suite, name: str) -> bool:
+    method = suite.declared_method(name)
+    return method is not None and issubclass(registry.resolve("method", method), Sampler)
+
+
+def _needs_weights(suite: Suite, name: str) -> str:
+    return f"suite {suite.name}: models.{name} is only a sampler, so it needs the `weights` of a finished model"
+
+
+def _trained_as(suite: Suite, name: str) -> str:
+    """A sampler is never trained, so it goes with the model whose weights it names."""
+    if not is_only_a_sampler(suite, name):
+        return name
+    trained = (each for each in suite.models if not is_only_a_sampler(suite, each))
+    named = Path(str(suite.models[name].weights)).resolve()
+    return next((each for each in trained if Path(str(weights_of(suite, each, None))).resolve() == named), name)
 
 
 def trained_folder(suite: Suite, name: str) -> Path:
@@ -66,8 +87,11 @@ def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
     if suite.models[name].draft:
         raise InputError(f"{where}: a `draft` goes with the `weights` of a finished model; name those, or remove it")
-    if issubclass(checkpoint.method_type, Sampler):
-        raise InputError(f"{where}: {method} is only a sampler, with no network to train or to draw; name `weights`")
+    if is_only_a_sampler(suite, name):  # its weights say which network to draw
+        if (source := weights_of(suite, name, None)) == RANDOM:
+            raise InputError(_needs_weights(suite, name))
+        named = open_checkpoint(source, method, lambda: codec)
+        return replace(named, tensors=None, training=None, load_inputs=None, source=where)
     _refuse_fixed_keys(suite, name, checkpoint)
     return checkpoint
 

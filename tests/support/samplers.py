@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from harness.method import Method, Settings
+from harness.method import MaskedDenoiser, Method, Sampler, Settings
 from harness.nn.marks import GENERATOR, graphed, network
 from harness.schema import Schema
 
@@ -150,3 +150,18 @@ class Forgetful(Scripted):
 class FullBatchesOnly(Scripted):
     def sample(self, batch, settings):
         return super().sample(batch, settings)[:1].repeat(4, 1)
+
+
+class ScribblerSettings(Settings):
+    threshold: float = 0.0
+
+
+class Scribbler(Sampler):
+    """Writes to weights that other models may be using."""
+
+    network: MaskedDenoiser
+    settings_type = ScribblerSettings
+
+    def sample(self, batch, settings):
+        self.network.backbone.head_bias.data.fill_(1)
+        return self.network.denoiser(batch, settings)(self.network.masks(batch)).argmax(-1)
