@@ -11,6 +11,7 @@ SHAPED = {"temperature": 0.8, "top_k": 5, "top_p": 0.9}
 TOKENIZER = {"levels": (1, 3, 6), "latent_width": 16, "codebook_size": 8, "decoder_heads": 2}
 AURORA = {"condition_width": 8, "block": 4, "input_rank": 4, "autoencoder": {"depth": 1}}
 LLAMA = {"norm": "rms", "mlp": "swiglu", "mlp_width": 24, "key_heads": 1, "head_width": 12, "rope_amplitude": 1.2}
+DREAM = {"shifted": True, "schedule": "dream", "position_table": True}
 
 CASES = {
     "ncm hard": ("ncm", PADDED, {"tokenizer": TOKENIZER, "head": "tied"}, SHAPED | PENALTIES | {"guidance": 1.0}),
@@ -35,6 +36,9 @@ CASES = {
         {"threshold": 0.3, "block": 3, "cache": "dual"},
     ),
     "mdlm remasking": ("mdlm", PADDED, {}, {"steps": 3, "remask": 0.9, "remask_schedule": "confidence"}),
+    "masked_lm": ("masked_lm", PADDED, LLAMA, {"steps": 2, "order": "margin", "guidance": 1.0}),
+    "masked_lm as dream": ("masked_lm", PADDED, DREAM, SHAPED | {"entropy_bound": 9.0, "block": 3, "cache": "prefix"}),
+    "masked_lm remasking": ("masked_lm", UNCONDITIONAL, DREAM, {"steps": 2, "remask": 0.5}),
     "duo": ("duo", PADDED, {"condition_width": 8}, SHAPED | PENALTIES | {"steps": 2, "guidance": 1.0}),
     "duo drawn": ("duo", UNCONDITIONAL, {"condition_width": 8}, {"steps": 2, "tail": "draw"}),
     "duo as published": ("duo", PADDED, {"condition_width": 8}, {"steps": 2, "posterior": "full"}),
