@@ -1,12 +1,17 @@
 """The contract that a task fulfils: its data, its text tokenizer and its scores."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from tokenizers import Tokenizer
 
-from harness.data.text import Codec
+from harness.data.framing import Framing, read_chat
+from harness.data.text import Codec, same_tokens
+from harness.errors import InputError
 from harness.metrics.score import Score
 from harness.schema import Schema
 
@@ -17,6 +22,7 @@ Split = Literal["validation", "test"]
 class Example:
     input: str  # empty for unconditional generation
     reference: str | None
+    split: Split = field(default="test", compare=False)  # for a score against that split's real text
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,8 @@ class Task(Schema, ABC):
 
     @property
     @abstractmethod
-    def similarity(self) -> str | None:
-        """The measure that MBR selects by, or `None` where candidates answer no common input."""
+    def similarity(self) -> str | Callable[[str], str] | None:
+        """What MBR selects by: a measure, or a text's answer to vote on. `None` where there is no common input."""
 
     @property
     @abstractmethod
@@ -74,6 +80,16 @@ class Task(Schema, ABC):
     @abstractmethod
     def codec(self) -> Codec:
         """The text tokenizer and layout for a new model."""
+
+    def framing(self, folder: Path | None, chat: bool | str | None, where: str) -> Framing:
+        """For the model whose files are in `folder`. `chat` is that model's own key in the suite."""
+        if chat and not self.conditional:
+            raise InputError(f"{where}: `chat` needs a task with prompts; remove the key")
+        return Framing(read_chat(folder, None if chat is True else chat, where) if chat else None)
+
+    def common_tokenizer(self, codecs: list[Codec]) -> Tokenizer | None:
+        """What counts tokens in the text of all these models. `None` where their own ids can be compared."""
+        return None if same_tokens(codecs) else codecs[0].tokenizer
 
     @abstractmethod
     def training_set(self, codec: Codec) -> TrainingSet: ...
@@ -109,7 +125,15 @@ class Task(Schema, ABC):
 
     @abstractmethod
     def score(self, examples: list[Example], outputs: list[str], ids: list[list[int]]) -> dict[str, Score]:
-        """Quality by column name. `ids` are the model's own tokens for each output."""
+        """Quality by column name. `ids` are each output's tokens: the model's own, or the `common_tokenizer`'s."""
+
+    def partial_credit(self, examples: list[Example], outputs: list[str]) -> dict[str, Score]:
+        """How near unfinished outputs are, where `score` gives all or nothing."""
+        return {}
+
+    def other_judges_scorers(self) -> dict[str, Callable[[list[str]], Score]]:
+        """By a judge's name, what computes Gen PPL from outputs alone under that judge."""
+        return {}
 
     def real_text(self, split: Split, count: int) -> list[str]:
         """The held-out text that `real_text_scores` scores. A task reads it once, so a later edit changes nothing."""

@@ -46,11 +46,12 @@ class Written:
         stops, self._ends_at_eos = stopping(batch, layout)
         self._most = layout.length if stops is None else int(stops.max())
         self._reader, self._unfinished = Reader(self.tokens.device, may_overrun), list(range(len(batch)))
+        self._stops_at, self._so_far = batch.stops_at, [list[int]() for _ in range(len(batch))]
 
     def add(self, new: Tensor) -> bool:
         """Append `new` [batch, count] to the rows, and say whether they are done."""
-        if self._ends_at_eos and (rows := self._reader.read(new)):
-            self._unfinished = [row for row in self._unfinished if self._eos not in rows[row]]
+        if (self._ends_at_eos or self._stops_at) and (rows := self._reader.read(new)):
+            self._unfinished = [row for row in self._unfinished if not self._ends(row, rows[row])]
         if not self._unfinished and self._reader.is_late:
             return True
         start, self._written = self._written, self._written + new.shape[1]
@@ -59,6 +60,11 @@ class Written:
             left = self.tokens.shape[1] - self._written
             self._trace(F.pad(self.tokens[:, : self._written], (0, left), value=UNDECIDED))
         return self._written >= self._most or not self._unfinished
+
+    def _ends(self, row: int, new: list[int]) -> bool:
+        self._so_far[row] += new
+        at_eos = self._ends_at_eos and self._eos in new
+        return at_eos or bool(self._stops_at and self._stops_at(self._so_far[row], len(new)))
 
 
 def block_masks(length: int, block: int, device: torch.device) -> tuple[Tensor, Tensor]:

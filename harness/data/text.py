@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from harness.data.framing import Framing, Stops
+from harness.errors import InputError
+
 LONGEST = 65_536  # tokens in a prompt or an output
 
 
@@ -34,24 +37,41 @@ class Encoded(NamedTuple):
 
 
 class Codec:
-    """A text tokenizer bound to a layout."""
+    """A text tokenizer bound to a layout. That of a task that names no tokenizer has only its lengths."""
 
-    def __init__(self, tokenizer: Tokenizer, layout: Layout) -> None:
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        self.tokenizer = tokenizer
-        self.layout = layout
+    def __init__(self, tokenizer: Tokenizer | None, layout: Layout, framing: Framing | None = None) -> None:
+        if tokenizer:
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+        self._tokenizer, self.layout = tokenizer, layout
+        self.chat = framing.chat if framing else None
+        self.stops = Stops(framing.stop, self.tokenizer) if framing and framing.stop else None
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise InputError(
+                "task.tokenizer is needed to train, for random weights, and for weights that bring no text tokenizer; "
+                "give {bpe: SIZE} or {hub: NAME}"
+            )
+        return self._tokenizer
 
     def encode_prompts(self, texts: Sequence[str]) -> Encoded:
         """Prompts take the tokenizer's own special tokens. An empty prompt becomes one EOS.
 
-        A long prompt loses its end, unless the model continues it. Then it keeps its BOS and its end.
+        A long prompt loses its end, unless the model continues it. Then it keeps its end, and its BOS or the opening
+        of its chat template.
         """
-        encodings, width = self.tokenizer.encode_batch_fast(list(texts)), self.layout.prompt_length
-        empty = [self.layout.eos_id or 0]
-        if not self.layout.continues_prompt:
-            return self._pad([each.ids or empty for each in encodings], width)
-        whole = [without_doubled_marks(each.ids, each.special_tokens_mask) for each in encodings]
+        width, empty = self.layout.prompt_length, [self.layout.eos_id or 0]
+        if self.chat:  # a template writes its own special tokens
+            header, *chats = self.encode_plain([self.chat.opening, *map(self.chat.render, texts)])
+            whole = [(ids, min(len(header), width // 2)) for ids in chats]
+        else:
+            encodings = self.tokenizer.encode_batch_fast(list(texts))
+            if not self.layout.continues_prompt:
+                kept = [_without_its_end(each.ids, each.special_tokens_mask, width) or empty for each in encodings]
+                return self._pad(kept, width)._replace(truncated=sum(len(each) > width for each in encodings))
+            whole = [without_doubled_marks(each.ids, each.special_tokens_mask) for each in encodings]
         rows = [ids[:opening] + ids[opening + max(len(ids) - width, 0) :] for ids, opening in whole]
         cut = sum(len(ids) > width for ids, _ in whole)
         return self._pad([row or empty for row in rows], width)._replace(truncated=cut)
@@ -59,8 +79,19 @@ class Codec:
     def encode_targets(self, texts: Sequence[str]) -> Encoded:
         """Targets end with one EOS where it fits."""
         end = [self.layout.eos_id or 0] if self.layout.ends_at_eos else []
-        encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        return self._pad([each.ids + end for each in encodings], self.layout.length)
+        return self._pad([ids + end for ids in self.encode_plain(texts)], self.layout.length)
+
+    def encode_plain(self, texts: Sequence[str]) -> list[list[int]]:
+        """With nothing added or cut."""
+        return [each.ids for each in self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def read_outputs(self, rows: list[list[int]]) -> tuple[list[list[int]], list[str]]:
+        """The ids and the text of each output, up to its EOS or its first stop string."""
+        trimmed = self.trim(rows)
+        if not self.stops:
+            return trimmed, self.decode(trimmed)
+        cut = list(map(self.stops.cut, trimmed))
+        return [ids for ids, _ in cut], [text for _, text in cut]
 
     def trim(self, rows: list[list[int]]) -> list[list[int]]:
         """The ids that make up each output: those before its first EOS, without padding."""
@@ -86,6 +117,24 @@ class Codec:
             padded[: len(row)] = row[:width]
         lengths = np.array([len(row) for row in rows], dtype=np.int64)
         return Encoded(tokens, lengths.clip(max=width), int((lengths > width).sum()))
+
+
+def _without_its_end(ids: list[int], added: list[int], width: int) -> list[int]:
+    """Cut to `width`, but still closed by what the tokenizer added, as an encoder expects."""
+    if len(ids) <= width:
+        return ids
+    closing = min(added[::-1].index(0) if 0 in added else 0, width - 1)
+    return ids[: width - closing] + ids[len(ids) - closing :]
+
+
+def same_tokens(codecs: Sequence[Codec]) -> bool:
+    """Whether they split text into the same tokens. Those added to a vocabulary, such as a mask, are not text."""
+    first, *others = [_text_tokens(each.tokenizer) for each in codecs] or [set()]
+    return all(each == first for each in others)
+
+
+def _text_tokens(tokenizer: Tokenizer) -> set[str]:
+    return set(tokenizer.get_vocab()) - {each.content for each in tokenizer.get_added_tokens_decoder().values()}
 
 
 def without_doubled_marks(ids: list[int], added: list[int]) -> tuple[list[int], int]:

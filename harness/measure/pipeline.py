@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.data.text import Codec
 from harness.method import Batch, Method, Settings
-from harness.metrics.mbr import select
+from harness.metrics.mbr import Similarity, select
 from harness.nn.prompt import Prompt, bucket_filled, bucket_width, make_prompt
 from harness.nn.transfers import start_reading
 
@@ -22,7 +22,7 @@ class Request:
     inputs: list[str]
     batch_size: int
     seed: int
-    similarity: str | None = None  # what MBR selects by
+    similarity: Similarity | None = None  # what MBR selects by
     stop_lengths: np.ndarray | None = None  # for random weights, whose EOS means nothing
     seeds: int = 1  # all inputs are run under `seed`, then under the next seed, and so on
     first_batch: int = 0  # the number, in the whole job, of the batch that `inputs` start with
@@ -55,6 +55,7 @@ class Pipeline:
         """
         outputs = Outputs()
         random, previous = torch.Generator(self.device), None
+        stops_at = self.codec.stops.reached if self.codec.stops else None
         generators = [random, torch.default_generator]  # the others are for a method that ignores its batch's
         if self.device.type == "cuda":
             generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
@@ -65,7 +66,8 @@ class Pipeline:
             rows = slice(start, start + request.batch_size)
             prompt = self._prompt(request.inputs[rows], outputs)
             stops = None if request.stop_lengths is None else self._to_device(request.stop_lengths[rows])
-            current = start_reading(self.model.sample(Batch(prompt, random, stops, trace, tally), self.settings))
+            batch = Batch(prompt, random, stops, trace, tally, stops_at=stops_at)
+            current = start_reading(self.model.sample(batch, self.settings))
             if previous:
                 self._finish(previous(), request, outputs)
             previous = current
@@ -90,8 +92,7 @@ class Pipeline:
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
 
     def _finish(self, rows: list[list[int]], request: Request, outputs: Outputs) -> None:
-        ids = self.codec.trim(rows)
-        texts = self.codec.decode(ids)
+        ids, texts = self.codec.read_outputs(rows)
         if (count := self.settings.candidates) > 1:
             assert request.similarity is not None
             starts = range(0, len(texts), count)

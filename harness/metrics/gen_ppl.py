@@ -20,8 +20,6 @@ from harness.metrics.score import Score
 DEFAULT_JUDGE = "openai-community/gpt2-large"
 MDLM_CHUNK = 1024
 TEXTS_IN_MEMORY = 1024
-CPU_BATCH_TOKENS = 512
-GPU_BATCH_TOKENS = 4096
 LOSS_ROWS = 64  # so few that their log-probabilities stay in cache
 UNSCORED = -100
 
@@ -84,23 +82,18 @@ def _mdlm_windows(ids: list[int], size: int, length: int | None, eos: int) -> It
 def _losses_and_counts(judge: Judge, texts: Sequence[str], cut: Callable[[list[int]], Iterator[Window]]) -> np.ndarray:
     """Each text's total loss in nats and its number of scored tokens, `[texts, 2]`."""
     queue = [(owner, window) for owner, ids in enumerate(judge.encode(texts)) for window in cut(ids)]
-    queue.sort(key=lambda entry: len(entry[1].inputs), reverse=True)
-    budget = CPU_BATCH_TOKENS if judge.model.device.type == "cpu" else GPU_BATCH_TOKENS
     rows = np.zeros((len(texts), 2))
-    while queue:
-        count = max(1, budget // len(queue[0][1].inputs))
-        owners, windows = zip(*queue[:count], strict=True)
+    for batch in judge.batches([len(window.inputs) for _, window in queue]):
+        owners, windows = zip(*(queue[number] for number in batch), strict=True)
         np.add.at(rows, list(owners), _score_windows(judge, windows))
-        del queue[:count]
     return rows
 
 
 @torch.inference_mode()
 def _score_windows(judge: Judge, windows: Sequence[Window]) -> np.ndarray:
-    """Total loss and number of scored tokens, `[windows, 2]`. The first window is the longest."""
-    width, device = len(windows[0].inputs), judge.model.device
-    inputs = torch.tensor([each.inputs + [0] * (width - len(each.inputs)) for each in windows], device=device)
-    targets = torch.tensor([each.targets + [UNSCORED] * (width - len(each.targets)) for each in windows], device=device)
+    """Total loss and number of scored tokens, `[windows, 2]`."""
+    inputs = judge.padded([each.inputs for each in windows], 0)
+    targets = judge.padded([each.targets for each in windows], UNSCORED)
     pieces = zip(judge.logits(inputs).flatten(0, 1).split(LOSS_ROWS), targets.flatten().split(LOSS_ROWS), strict=True)
     losses = torch.cat([cross_entropy(*piece, ignore_index=UNSCORED, reduction="none") for piece in pieces])
     return torch.stack([losses.view_as(targets).double().sum(1), (targets != UNSCORED).sum(1)], dim=1).cpu().numpy()

@@ -1,6 +1,7 @@
 """95% intervals: for a score over samples, for a success rate, and for the median of a few timings."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special, stats
@@ -76,6 +77,12 @@ def success_rate(successes: int, specs: int, signature: str) -> Score:
         return Score(None, signature=signature)
     low, high = stats.binomtest(successes, specs).proportion_ci(CONFIDENCE, method="wilson")
     return Score(100 * successes / specs, 100 * float(low), 100 * float(high), signature)
+
+
+def paired_success_rate(hits: Sequence[bool], signature: str) -> Score:
+    """With resamples too, so that two cells are compared input by input."""
+    resamples = bootstrap_mean(100 * np.array(hits, dtype=int), "").resamples
+    return replace(success_rate(sum(hits), len(hits), signature), resamples=resamples)
 
 
 def median_interval(seconds: Sequence[float] | np.ndarray) -> Score:

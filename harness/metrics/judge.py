@@ -14,6 +14,8 @@ from harness.errors import InputError
 from harness.system.device import default_device
 
 LONGEST_WINDOW = 4096  # bounds the logits of judges with very long contexts
+CPU_BATCH_TOKENS = 512
+GPU_BATCH_TOKENS = 4096
 # Buffers that older releases of transformers saved with the weights.
 _STORED_CONSTANT = re.compile(r"\.(masked_bias|(attn|attention)\.bias|causal_mask|inv_freq|position_ids)$")
 
@@ -33,6 +35,23 @@ class Judge:
     def logits(self, tokens: torch.Tensor) -> torch.Tensor:
         """`[batch, length]` to `[batch, length, vocabulary]`. Padding on the right can't reach earlier positions."""
         return self.model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+
+    def hidden(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Likewise to the final hidden states, `[batch, length, width]`."""
+        return self.model.base_model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)[0]
+
+    def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """The numbers of rows to read together. They are of similar length, so little work goes into padding."""
+        queue = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
+        budget = CPU_BATCH_TOKENS if self.model.device.type == "cpu" else GPU_BATCH_TOKENS
+        while queue:
+            count = max(1, budget // lengths[queue[0]])
+            yield queue[:count]
+            del queue[:count]
+
+    def padded(self, rows: Sequence[list[int]], filler: int) -> torch.Tensor:
+        width = max(map(len, rows))
+        return torch.tensor([row + [filler] * (width - len(row)) for row in rows], device=self.model.device)
 
 
 def load_auto_tokenizer(name: str) -> Any:

@@ -18,18 +18,22 @@ from harness.metrics.words import RougeWords, rouge_tokenizer
 
 UNICODE_SIZE = 0x110000
 
+Similarity = str | Callable[[str], str]  # a measure's name, or what gives the answer that a candidate votes for
 
-def select(candidates: Sequence[Sequence[str]], similarity: str) -> list[int]:
+
+def select(candidates: Sequence[Sequence[str]], similarity: Similarity) -> list[int]:
     """For each input, the index of the candidate with the highest mean similarity to the others; the first on ties.
 
-    `similarity` is "chrf", "rouge_l" or "exact". A candidate is the hypothesis, and each other one the reference.
+    `similarity` is "chrf", "rouge_l", "exact" or a vote. A candidate is the hypothesis, and each other the reference.
     """
     pair_scores = _pair_scorer(similarity)
     return [_most_central(pair_scores(texts)) for texts in candidates]
 
 
-def _pair_scorer(similarity: str) -> Callable[[Sequence[str]], np.ndarray]:
+def _pair_scorer(similarity: Similarity) -> Callable[[Sequence[str]], np.ndarray]:
     """A function from texts to their scores, `[hypothesis, reference]`."""
+    if callable(similarity):
+        return partial(_vote_pairs, answer_of=similarity)
     match similarity:
         case "chrf":
             return _chrf_pairs
@@ -49,6 +53,12 @@ def _most_central(scores: np.ndarray) -> int:
 def _exact_pairs(texts: Sequence[str]) -> np.ndarray:
     first_equal = np.array([texts.index(text) for text in texts])
     return first_equal[:, None] == first_equal
+
+
+def _vote_pairs(texts: Sequence[str], answer_of: Callable[[str], str]) -> np.ndarray:
+    """A candidate with no answer has no vote, and loses to any that has one."""
+    answers = list(map(answer_of, texts))
+    return (1 + _exact_pairs(answers)) * np.array([bool(each) for each in answers])[:, None]
 
 
 def _rouge_l_pairs(texts: Sequence[str], splitter: RougeWords) -> np.ndarray:

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from harness.metrics.intervals import bootstrap, bootstrap_mean, success_rate
+from harness.metrics.intervals import bootstrap, bootstrap_mean, paired_success_rate
 from harness.metrics.score import Score
 from harness.metrics.words import RougeWords, bleu_tokenizers, rouge_tokenizer
 
@@ -63,9 +63,8 @@ def rouge(outputs: Sequence[str], *references: Sequence[str]) -> dict[str, Score
 def solved(outputs: Sequence[str], *references: Sequence[str]) -> dict[str, Score]:
     """The share of outputs whose cells all equal a reference's, whatever stands between the cells."""
     rows = (map(CELL.findall, texts) for texts in zip(outputs, *references, strict=True))
-    hits = np.array([bool(cells) and cells in solutions for cells, *solutions in rows], dtype=int)
-    rate = success_rate(int(hits.sum()), len(outputs), f"exact-match{_count(references)}|separators:ignored")
-    return {"solved": replace(rate, resamples=bootstrap_mean(100 * hits, "").resamples)}
+    hits = [bool(cells) and cells in solutions for cells, *solutions in rows]
+    return {"solved": paired_success_rate(hits, f"exact-match{_count(references)}|separators:ignored")}
 
 
 def _count(references: Sequence[Sequence[str]]) -> str:

@@ -1,6 +1,6 @@
 """The `score` command: from files of anyone's outputs to a flat record of scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +10,13 @@ from harness.data.files import has_split_accents
 from harness.errors import InputError
 from harness.metrics import overlap, sides
 from harness.metrics.diversity import collapse_warning, diversity
+from harness.metrics.exact import Answer, exact
 from harness.metrics.intervals import pooled_columns
 from harness.metrics.score import Score
 from harness.metrics.sides import Side, aligned
 
 REFERENCE_METRICS = {"bleu": overlap.bleu, "chrf": overlap.chrf, "rouge": overlap.rouge, "solved": overlap.solved}
-METRICS = (*REFERENCE_METRICS, "gen_ppl", "entropy")
+METRICS = (*REFERENCE_METRICS, "exact", "gen_ppl", "mauve", "entropy")
 DEFAULT_TOKENIZER = "openai-community/gpt2"  # the default judge's vocabulary, so both metrics give one entropy
 
 
@@ -28,6 +29,7 @@ def score_files(
     length: int | None = None,
     tokenizer: str | None = None,
     cell: int | None = None,
+    pattern: str | None = None,
 ) -> dict[str, Any]:
     """A JSON-ready record whose keys are the names of the result columns."""
     metric, protocol = metric.lower(), protocol.lower()
@@ -35,6 +37,8 @@ def score_files(
         raise InputError(f"Unknown metric {metric!r}. Use one of {', '.join(METRICS)}.")
     if length is not None and (metric, protocol) != ("gen_ppl", "mdlm"):
         raise InputError("--length applies only to --metric gen_ppl with --protocol mdlm. Add those, or leave it out.")
+    if pattern is not None and metric != "exact":
+        raise InputError("--pattern applies only to --metric exact. Add that, or leave it out.")
     own = sides.read_side(outputs, sides.OUTPUT_COLUMNS, cell)
     real = [sides.read_side(path, sides.REFERENCE_COLUMNS, cell).by_seed()[0] for path in references]
     if cell is not None and not any("cell" in side.others for side in (own, *real)):
@@ -46,25 +50,42 @@ def score_files(
             raise InputError(f"{side.path}: every reference is blank. Name the file that holds the references.")
     record: dict[str, Any] = {"samples": len(own.texts), "empty": _count_empty(own.texts)}
     if metric in REFERENCE_METRICS:
-        return record | _against_references(metric, own, real)
+        return record | _against_references(metric, REFERENCE_METRICS[metric], own, real)
+    if metric == "exact":
+        answer = Answer.parse({"pattern": pattern}, "--pattern")
+        return record | _against_references(metric, partial(exact, answer=answer), own, real)
+    # Nothing aligns with real text, and its blank lines would lower the entropy that outputs are held to.
+    real_texts = [text for side in real for text in side.texts if text.strip()]
+    if metric == "mauve":
+        return record | _mauve(own, real_texts, judge)
 
     alone = partial(_score_alone, metric=metric, judge=judge, protocol=protocol, length=length, tokenizer=tokenizer)
     scores, real_scores = pooled_columns([alone(each.texts) for each in own.by_seed()]), {}
-    # Nothing aligns with real text, and its blank lines would lower the entropy that outputs are held to.
-    if real_texts := [text for side in real for text in side.texts if text.strip()]:
+    if real_texts:
         real_scores, record["real_samples"] = alone(real_texts), len(real_texts)
     if warning := collapse_warning(scores, real_scores):
         record["warning"] = warning
     return record | _flatten(scores | {f"real_{column}": score for column, score in real_scores.items()})
 
 
-def _against_references(metric: str, outputs: Side, references: list[Side]) -> dict[str, Any]:
+def _mauve(outputs: Side, real: list[str], judge: str | None) -> dict[str, Any]:
+    from harness.metrics.gen_ppl import DEFAULT_JUDGE  # torch is slow to import
+    from harness.metrics.mauve import mauve
+
+    if not real:
+        raise InputError(f"mauve compares {outputs.path} with real text. Name its file with --references.")
+    by_seed = [mauve(each.texts, real, judge or DEFAULT_JUDGE) for each in outputs.by_seed()]
+    return {"real_samples": len(real)} | _flatten(pooled_columns(by_seed))
+
+
+def _against_references(
+    metric: str, score: Callable[..., dict[str, Score]], outputs: Side, references: list[Side]
+) -> dict[str, Any]:
     if not references:
         raise InputError(f"{metric} compares {outputs.path} with references. Name their file with --references.")
     sides.check_not_the_input(outputs, "output")
     for side in references:
         sides.check_not_the_input(side, "reference")
-    score = REFERENCE_METRICS[metric]
     by_seed = [score(each.texts, *(aligned(each, side) for side in references)) for each in outputs.by_seed()]
     warnings = [
         f"{side.path}: {split} texts are not in Unicode form NFC, so words that look the same may not match."

@@ -57,7 +57,8 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
         raise InputError(f"suite {suite.name} has {count:,} cells, and a run takes {MOST_CELLS:,} at most; split it")
     if suite.samples and not suite.batches:  # before the inputs are made, which can take minutes
         _check_outputs(suite, count * suite.samples)
-    shared = _workload(suite, task)
+    common = task.common_tokenizer([each.codec for each in models.values() if each.trained])
+    shared = replace(_workload(suite, task), common=common)
     workloads = {name: shared if own is task else _workload(suite, own) for name, own in tasks.items()}
     if any(loaded.trained for loaded in models.values()):
         task.check_scoring()
@@ -110,7 +111,8 @@ def on_validation(plan: Plan, budgets: Budgets) -> Plan:
     repeats = min(plan.suite.repeats, 3) if budgets.seconds else 1
     update = {"split": "validation", "samples": samples, "repeats": repeats, "seeds": 1, "ceiling": False}
     suite = plan.suite.model_copy(update=update)
-    workload = _workload(suite, plan.task)
+    common = next((each.common for each in plan.workloads.values() if each.common), None)
+    workload = replace(_workload(suite, plan.task), common=common)
     workloads = dict.fromkeys(plan.models, workload)
     return replace(plan, suite=suite, examples=workload.examples, workloads=workloads, specs=[], cells=[], seen={})
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from harness.data.framing import PROMPT_MARK
+from harness.data.text import same_tokens
 from harness.errors import InputError
 from harness.measure import calibration
 from harness.runner.plan import Plan
@@ -92,6 +94,7 @@ def _describe_model(loaded: LoadedModel) -> dict[str, Any]:
         "weights": checkpoint.source if loaded.trained else "random",
         "weights_hash": checkpoint.digest(),
         "tokenizer_hash": hashlib.sha256(loaded.codec.tokenizer.to_str().encode()).hexdigest(),
+        "chat": loaded.codec.chat and loaded.codec.chat.render(PROMPT_MARK),
         "trained": loaded.trained,
         "parameters": loaded.parameters,
         "config": checkpoint.config,
@@ -140,6 +143,17 @@ def _inequalities(plan: Plan) -> Iterator[str]:
     lengths = {name: each.codec.layout.length for name, each in rivals.items()}
     if len(set(lengths.values())) > 1:
         yield f"The models' outputs have different lengths in tokens: {_listed(lengths)}."
+    if not same_tokens([each.codec for each in rivals.values()]):
+        yield (
+            "The models' tokenizers differ, so a token is not the same amount of text: compare their seconds, and not "
+            "their tokens a second or their NFE. Quality is scored on text."
+        )
+    if any(plan.workloads[name].common for name in rivals):
+        counter = "the real text's" if not plan.task.conditional else "the first model's"
+        yield f"Entropy, repetition and duplication count every model's text in {counter} tokens."
+    chatting = {name: bool(each.codec.chat) for name, each in rivals.items()}
+    if len(set(chatting.values())) > 1:
+        yield f"Only some models get their prompts in a chat template: {', '.join(filter(chatting.get, chatting))}."
     positions = {name: (own.checkpoint.training or {}).get("positions") for name, own in rivals.items() if own.trained}
     if len(positions) > 1 and unequal(positions.values()):
         shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}

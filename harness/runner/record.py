@@ -67,6 +67,9 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
         return entry
     assert measured.outputs is not None
     entry.result |= _figures(measured, entry.result["samples"])
+    tokens = _count_tokens(plan, cell, measured.outputs)
+    entry.result["tokens"] = tokens / entry.result["samples"]
+    entry.result["tokens_per_second"] = tokens / seconds if (seconds := entry.result["seconds"]) else None
     if entry.result["trained"]:
         entry.result["truncated_outputs"] = plan.models[cell.model].codec.count_cut(measured.outputs.ids)
     if cell.model in plan.seen:
@@ -80,6 +83,16 @@ def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
     elif entry.result["trained"]:
         entry.unscored_ids = measured.outputs.ids
     return entry
+
+
+def _count_tokens(plan: Plan, cell: Cell, outputs: Outputs) -> int:
+    """Up to the end of each text. Random weights write no text, so they are credited with the references' tokens."""
+    loaded, workload = plan.models[cell.model], plan.workloads[cell.model]
+    if loaded.trained or not loaded.codec.layout.ends_at_eos:
+        return sum(map(len, outputs.ids))
+    references, length = [each.reference for each in workload.examples_of(cell)], loaded.codec.layout.length
+    known = loaded.codec.encode_plain([each for each in references if each is not None])
+    return workload.seeds * (sum(min(len(ids), length) for ids in known) + length * references.count(None))
 
 
 def _count_seen(entry: Entry, seen: np.ndarray) -> None:

@@ -41,12 +41,13 @@ _COLUMNS = {
         **dict.fromkeys(["engine", "precision", "device", "node", "gpu_uuid"], _TEXT),
         "heat": _WHOLE,
         **dict.fromkeys(["samples", "seeds"], _WHOLE),
-        "trained": _FLAG,
+        **dict.fromkeys(["trained", "searched"], _FLAG),
         **dict.fromkeys(["status", "reason"], _TEXT),
         **dict.fromkeys(["nfe", "flops"], _REAL),
         **dict.fromkeys(["other_calls", "rates"], _TEXT),
         "repeats": _WHOLE,
         **dict.fromkeys(["seconds", "seconds_low", "seconds_high", "compile_seconds"], _REAL),
+        **dict.fromkeys(["tokens", "tokens_per_second"], _REAL),
         "kernels": _TEXT,
         **dict.fromkeys(["ceiling", "ceiling_share"], _REAL),
         **dict.fromkeys(["joules", "watts", "idle_watts"], _REAL),
@@ -63,7 +64,8 @@ RECORD_FILES = (INFO_FILE, *(f"{name}.parquet" for name in _COLUMNS))
 # Read as nulls where a table lacks them.
 _OPTIONAL = (
     *("node", "gpu_uuid", "heat", "rates", "kernels", "truncated_outputs", "seen"),
-    *("duplication", "duplication_low", "duplication_high"),
+    *("searched", "tokens", "tokens_per_second"),
+    *(name + end for name in ("duplication", "exact", "exact_strict", "mauve") for end in ("", "_low", "_high")),
 )
 _PLACEHOLDER = json.dumps({"format_version": FORMAT_VERSION, "unfinished": True})
 

@@ -19,7 +19,7 @@ from harness.store.folder import INFO_FILE, Run, is_unfinished, make_run, read_i
 from harness.system.atomic import write_json
 
 _CELL_KEYS = ("cell", "model", "settings", "batch_size")
-_NAME_CELLS_BY_NUMBER: dict[str, Any] = {"budgets": [], "claims": None, "ablations": {}}
+_NAME_CELLS_BY_NUMBER: dict[str, Any] = {"budgets": [], "matches": [], "claims": None, "ablations": {}}
 
 
 @dataclass

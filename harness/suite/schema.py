@@ -68,6 +68,7 @@ class Model(Schema):
     weights: str | HubFolder | None = None  # by default, where `train` puts them
     draft: str | HubFolder | None = None  # the weights that propose tokens, for speculative decoding
     task: dict[str, Any] | None = None  # in place of the suite's, for a model that is only timed
+    chat: bool | str | None = None  # in place of the task's
     config: dict[str, Any] = Field(default_factory=dict)
     settings: Annotated[list[dict[str, Any]], one_or_many] = Field(default_factory=lambda: [dict[str, Any]()])
 

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from harness.data.files import read_text
+from harness.data.framing import Framing
 from harness.data.text import Codec, Layout
 from harness.errors import InputError
 from harness.method import Method, Stage
@@ -53,6 +54,8 @@ class Checkpoint:
     load_inputs: Callable[[], np.ndarray] | None = None  # see `harness.weights.seen`; None where they are not recorded
     network: str | None = None  # where `method` is only a sampler: the method that these weights are of
     remarks: tuple[str, ...] = ()  # what a reader of its results must know, beside its method's caveat
+    folder: Path | None = None  # of another project's files
+    framing: Framing = field(default_factory=Framing)  # what the task asks of its prompts and outputs
 
     @property
     def method_type(self) -> type[Method]:
@@ -114,7 +117,7 @@ class Checkpoint:
             return self.build().stages()
 
     def codec(self) -> Codec:
-        return Codec(self.load_tokenizer(), self.layout)
+        return Codec(self.load_tokenizer(), self.layout, self.framing)
 
     def digest(self) -> str | None:
         return None if self.tensors is None else _digest(self.tensors)

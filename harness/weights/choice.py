@@ -64,7 +64,7 @@ def open_weights(suite: Suite, task: Task, name: str, weights: Path | None, task
     if draft:
         both = with_draft(checkpoint, open_checkpoint(draft, None, task_codec), suite.declared_method(name), where)
         fit = replace(fit, checkpoint=both)
-    return fit.checkpoint
+    return replace(fit.checkpoint, framing=task.framing(fit.checkpoint.folder, suite.models[name].chat, where))
 
 
 def _closer(inherited: Fit, trained: Fit) -> Fit:

@@ -96,7 +96,7 @@ def _open_on_hub(source: HubFolder, method: str | None, task_codec: TaskCodec | 
 
 
 def _import(folder: Path, method: str, importer: Importer, task_codec: TaskCodec | None, name: str) -> Checkpoint:
-    return replace(importer.read(folder, task_codec), method=method, source=name)
+    return replace(importer.read(folder, task_codec), method=method, source=name, folder=folder)
 
 
 def _importer_of(method: str) -> Importer | None:

@@ -64,7 +64,7 @@ class TextTask(Task):
     files: SplitNames = Field(default={"train": "train", "validation": "validation", "test": "test"})
     test: str | None = None
     held_out: int = Field(default=1000, ge=2)
-    tokenizer: Vocabulary
+    tokenizer: Vocabulary | None = None  # not needed where every model brings its own
     prompt_length: int
     length: int = Field(ge=3, le=LONGEST)
 
@@ -97,16 +97,23 @@ class TextTask(Task):
 
     def downloads(self, split: Split, scored: bool) -> list[str]:
         found = []
-        if self.tokenizer.hub and not Path(self.tokenizer.hub).exists():
-            found.append(f"text tokenizer: {self.tokenizer.hub}")
-        if self.hub and not self.data and (self.tokenizer.bpe or not self._has_own_rows(split)):
+        if (name := self.tokenizer and self.tokenizer.hub) and not Path(name).exists():
+            found.append(f"text tokenizer: {name}")
+        if self.hub and not self.data and (self._reads_training_rows or not self._has_own_rows(split)):
             found.append(f"data set: {self.hub.id}")
         return found
+
+    @property
+    def _reads_training_rows(self) -> bool:
+        """Even in a run that trains nothing."""
+        return bool(self.tokenizer and self.tokenizer.bpe)
 
     def _has_own_rows(self, split: Split) -> bool:
         return split == "test" and bool(self.test)
 
     def codec(self) -> Codec:
+        if self.tokenizer is None:
+            return Codec(None, Layout(VOCABULARY_MULTIPLE, self.prompt_length, self.length, packed=self.fills_rows))
         tokenizer, eos_id, pad_id = (
             load_tokenizer(self.tokenizer.hub, self.tokenizer.eos, self.tokenizer.pad)
             if self.tokenizer.hub
@@ -116,6 +123,7 @@ class TextTask(Task):
         return Codec(tokenizer, Layout(vocab_size, self.prompt_length, self.length, eos_id, pad_id, self.fills_rows))
 
     def training_set(self, codec: Codec) -> TrainingSet:
+        _ = codec.tokenizer  # its lack is the first thing to say
         carving = self._carving()
         return tokenized(self._training_pairs, codec, carving.key(), carving.source.where)
 
@@ -124,8 +132,8 @@ class TextTask(Task):
 
     def terms(self) -> Terms:
         form = {"prompt_length": self.prompt_length, "length": self.length, "packed": self.fills_rows}
-        tokenizer: dict[str, Any] = {"bpe": self.tokenizer.bpe or "none"}
-        if name := self.tokenizer.hub:  # a copy on disk may bear any name
+        tokenizer: dict[str, Any] = {"bpe": self.tokenizer.bpe or "none"} if self.tokenizer else {}
+        if self.tokenizer and (name := self.tokenizer.hub):  # a copy on disk may bear any name
             published = None if Path(name).exists() else OLD_NAMES.get(name, name)
             tokenizer |= {"hub": published, "eos": self.tokenizer.eos, "pad": self.tokenizer.pad}
         origin = {"data": Path(self.data).name} if self.data else {"hub": self.hub and self.hub.id}
@@ -148,7 +156,9 @@ class TextTask(Task):
         yield from rows
 
     def _training_pairs(self) -> Iterator[Pair]:
-        rows = self._carving().training_rows()
+        return self._complete(self._carving().training_rows())
+
+    def _complete(self, rows: Iterator[Row]) -> Iterator[Pair]:
         return ((source, target) for source, target in rows if target and (source or not self.conditional))
 
     def _training_texts(self) -> Iterator[str]:

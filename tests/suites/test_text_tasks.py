@@ -61,7 +61,9 @@ def task(folder):
 def judged(monkeypatch):
     """What the judge is given, in place of a judge."""
     calls = []
-    monkeypatch.setattr("harness.metrics.gen_ppl.gen_ppl", lambda texts, judge, **how: calls.append((texts, how)) or {})
+    monkeypatch.setattr(
+        "harness.metrics.gen_ppl.gen_ppl", lambda texts, judge, **how: calls.append((texts, how)) or {"gen_ppl": None}
+    )
     return calls
 
 
@@ -265,7 +267,7 @@ def test_unconditional_examples_read_no_data():
 
 def test_real_text_is_cut_like_an_output(tmp_path, judged):
     task = texts(data=write(tmp_path / "a.txt", ENGLISH), tokenizer={"bpe": 258}, length=13)
-    assert set(task.real_text_scores("test", 3)) == {"entropy", "repetition", "duplication"}
+    assert set(task.real_text_scores("test", 3)) == {"gen_ppl", "entropy", "repetition", "duplication"}
     assert judged == [([text[:13] for text in ENGLISH[54:57]], {"protocol": "pooled", "length": None})]
 
 

@@ -123,6 +123,16 @@ class Sudoku(Task):
 
         return solved(outputs, [example.reference or "" for example in examples]) | entropy(ids)
 
+    def partial_credit(self, examples: list[Example], outputs: list[str]) -> dict[str, Score]:
+        """The percentage of blank cells that hold the solution's digit."""
+        from harness.metrics.intervals import bootstrap, ratio
+
+        rows = []
+        for example, output in zip(examples, outputs, strict=True):
+            blanks = [at for at, clue in enumerate(example.input) if clue == "0"]
+            rows.append((100 * sum(output[at : at + 1] == (example.reference or "")[at] for at in blanks), len(blanks)))
+        return {"correct_cells": bootstrap(np.array(rows), ratio, "blank-cells-correct")}
+
     def caveats(self, examples: list[Example]) -> list[str]:
         shared = _in_training_part(examples)
         if not shared:

@@ -8,7 +8,6 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, processors
 
 from harness.errors import InputError
-from harness.metrics import gen_ppl as gen_ppl_module
 from harness.metrics.gen_ppl import gen_ppl
 from harness.metrics.judge import check_judge
 from harness.metrics.scoring import score_files
@@ -59,7 +58,7 @@ def test_batching_changes_nothing(judge, monkeypatch, protocol):
     texts = as_texts(random_rows([7, 0, 30, 2, 11, 1, 16, 4]))
     expected = gen_ppl(texts, judge[0], protocol, 20)["gen_ppl"]
     for limit, value in ("TEXTS_IN_MEMORY", 3), ("CPU_BATCH_TOKENS", 12), ("GPU_BATCH_TOKENS", 12), ("LOSS_ROWS", 5):
-        monkeypatch.setattr(gen_ppl_module, limit, value)
+        monkeypatch.setattr(f"harness.metrics.{'judge' if 'BATCH' in limit else 'gen_ppl'}.{limit}", value)
     score = gen_ppl(texts, judge[0], protocol, 20)["gen_ppl"]
     assert (score.value, score.low, score.high) == pytest.approx((expected.value, expected.low, expected.high), 1e-5)
 
