@@ -66,8 +66,8 @@ class Pipeline:
             rows = slice(start, start + request.batch_size)
             prompt = self._prompt(request.inputs[rows], outputs)
             stops = None if request.stop_lengths is None else self._to_device(request.stop_lengths[rows])
-            batch = Batch(prompt, random, stops, trace, tally, stops_at=stops_at)
-            current = start_reading(self.model.sample(batch, self.settings))
+            sampled = self.model.sample(Batch(prompt, random, stops, trace, tally, stops_at), self.settings)
+            current = start_reading(self.model.with_one_eos(sampled))
             if previous:
                 self._finish(previous(), request, outputs)
             previous = current
