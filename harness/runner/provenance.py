@@ -112,7 +112,7 @@ def notes_on(plan: Plan) -> list[str]:
         notes.append("The budgets' settings were chosen on the inputs that they are reported on.")
     for name, loaded in plan.models.items():
         checkpoint = loaded.checkpoint
-        caveats = [checkpoint.method_type.caveat, checkpoint.network_type.caveat]
+        caveats = [checkpoint.method_type.caveat, checkpoint.network_type.caveat, *checkpoint.remarks]
         caveats += [spec.settings.caveat for spec in plan.specs if spec.model == name]
         notes += [f"{name} {caveat}." for caveat in dict.fromkeys(caveats) if caveat]
         if (task := (checkpoint.training or {}).get("task", plan.task.name)) != plan.task.name:

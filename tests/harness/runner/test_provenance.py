@@ -91,7 +91,7 @@ def test_a_tree_is_not_clean_while_the_run_loads_an_untracked_file():
 
 def test_held_out_text_is_read_once_and_is_part_of_the_data_hash(monkeypatch):
     monkeypatch.setattr(Texts, "check_scoring", lambda _: None)
-    monkeypatch.setattr(Texts, "score", lambda _, examples, outputs, ids: outputs)
+    monkeypatch.setattr(Texts, "_score_alone", lambda _, texts, ids: texts)
     task = {"kind": "texts", "data": "texts.txt", "tokenizer": {"bpe": 258}, "length": 8}
     suite = load_suite(str(write_suite(Path(), {"ar": {}}, task=task, network=NETWORK, train={"positions": 8})))
     Path("texts.txt").write_text("\n".join("abcdefghij"))
