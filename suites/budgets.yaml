@@ -6,7 +6,7 @@ budgets:
   flops: [1.0e+8, 3.0e+8]
   seconds: [0.002, 0.006]
   samples: 64
-  dials: [steps, candidates]
+  dials: [default, candidates]
 models:
   mdlm:
     settings: {steps: 4, order: confidence, temperature: 0}

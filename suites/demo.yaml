@@ -5,7 +5,7 @@ train: {positions: 4_000_000, batch_size: 32, optimizer: muon, learning_rate: 0.
 samples: 128
 batch_sizes: 32
 repeats: 3
-budgets: {nfe: [2, 5], samples: 64, dials: steps}
+budgets: {nfe: [2, 5], samples: 64, dials: default}
 models:
   ncm:
     label: NCM

@@ -1,5 +1,6 @@
 description: The demo's 6x6 Sudoku and training budget, with the paper's other rivals. They must be trained first.
 extends: demo
+subject: ncm
 budgets: null
 train:
   stages:

@@ -73,8 +73,9 @@ def matched_cells(base: Run, new: Run) -> list[tuple[StoredCell, StoredCell]]:
 
 
 def _by_key(base: Run, new: Run) -> tuple[Cells, Cells]:
-    """The base's cells go by the names that they have under the new run's defaults."""
-    (olds, then), (news, now) = ((StoredCell.all_of(run), defaults_of(run)) for run in (base, new))
+    """The base's cells go by the names that they have under the new run's defaults. Searched cells take no part."""
+    olds, news = ([cell for cell in StoredCell.all_of(run) if not cell["searched"]] for run in (base, new))
+    then, now = defaults_of(base), defaults_of(new)
 
     def settings(cells: list[StoredCell], model: str) -> list[str]:
         return list(dict.fromkeys(cell["settings"] for cell in cells if cell["model"] == model))

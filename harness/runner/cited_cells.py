@@ -56,6 +56,8 @@ def _departures(plan: Plan, name: str) -> Iterator[str]:
 def _find(plan: Plan, choice: Choice, batch_size: int | None = None) -> int | None:
     wanted = choice.model, batch_size or plan.suite.batch_sizes[0]
     for number, spec in enumerate(plan.specs):
+        if plan.cells[number].searched:
+            break
         if (spec.model, spec.batch_size) == wanted and choice.settings.items() <= spec.settings.model_dump().items():
             return number
     return None

@@ -1,6 +1,6 @@
 """A heat is a set of cells that are timed in alternation on one device, so that drift hits all alike.
 
-Heats follow from the suite alone. Only their division into work items depends on the number of workers.
+Heats follow from the plan alone. Only their division into work items depends on the number of workers.
 """
 
 from dataclasses import dataclass, replace
@@ -28,13 +28,23 @@ class WorkItem:
 
 
 def heats_of(plan: Plan) -> list[Heat]:
-    """With one repeat nothing alternates. Cells too many for one heat are dealt like cards, to mix models."""
-    most, groups = plan.suite.heat_size if plan.suite.repeats > 1 else 1, []
-    for _, own in groupby(plan.cells, lambda cell: cell.batch_size):
+    """With one repeat nothing alternates. Cells too many for one heat are dealt like cards, to mix models.
+
+    A searched cell joins the heat of the cell that it is set against.
+    """
+    if plan.suite.repeats == 1:
+        return [Heat(cell.number, [cell]) for cell in plan.cells]
+    groups, names = [], list(plan.models)
+    for _, own in groupby((cell for cell in plan.cells if not cell.searched), lambda cell: cell.batch_size):
         cells = list(own)
-        count = -(-len(cells) // most)
+        count = -(-len(cells) // plan.suite.heat_size)
         groups += [cells[first::count] for first in range(count)]
-    return [Heat(number, cells) for number, cells in enumerate(groups)]
+    group_of = {cell.number: cells for cells in groups for cell in cells}
+    for cell in plan.cells:
+        if cell.beside is not None:
+            group_of[cell.beside].append(cell)
+    by_model = (sorted(cells, key=lambda cell: names.index(cell.model)) for cells in groups)
+    return [Heat(number, cells) for number, cells in enumerate(by_model)]
 
 
 def work_items(heats: list[Heat], repeats: int, workers: int) -> list[WorkItem]:

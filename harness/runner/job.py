@@ -11,7 +11,6 @@ from rich.console import Console
 from harness.errors import InputError, StoppedError
 from harness.measure.measured import Measured
 from harness.metrics.score import Score
-from harness.runner.budgets import spend_budgets
 from harness.runner.cited_cells import cited_cells
 from harness.runner.heats import Heat, heats_of, work_items
 from harness.runner.plan import Plan
@@ -20,11 +19,11 @@ from harness.runner.provenance import describe_cells, describe_run
 from harness.runner.record import entries_of, finish, inputs_of, real_text_scores
 from harness.runner.resume import cells_to_keep, check_same, with_kept_cells
 from harness.runner.schedule import Finished, Schedule
+from harness.runner.search.settle import may_add_cells, settle_cells
 from harness.runner.trajectories import trajectories
 from harness.store.columns import Row
 from harness.store.folder import INFO_FILE, Run, is_unfinished, read_run, records, write_run, write_traces
 from harness.store.journal import Entry, Journal
-from harness.suite.questions import Budgets
 from harness.system.device import kept_to_cpu
 from harness.workers.executor import WORKER_TERMS, Executor, Setup, WorkerHandle
 from harness.workers.placement import with_precision
@@ -67,7 +66,7 @@ def _setups(plan: Plan, executor: Executor) -> list[Setup]:
     suite, setups = plan.suite, with_precision(executor.setups(plan.suite), plan.models)
     if suite.budgets and suite.budgets.joules and setups[0].device != "cuda":
         raise InputError(f"suite {suite.name}: only a GPU measures joules; add --set budgets.joules=[]")
-    if suite.budgets or suite.workers:
+    if suite.workers or may_add_cells(plan):
         return setups
     return setups[: len(work_items(heats_of(plan), suite.repeats, len(setups)))]  # idle devices are left to others
 
@@ -81,10 +80,9 @@ class _Job:
 
     def begin(self, plan: Plan, info: dict[str, Any], device: str) -> tuple[Plan, dict[str, Any]]:
         """Settles the run's cells, and opens its journal with them."""
-        if plan.suite.budgets:
-            plan, chosen = self._spend_budgets(plan, plan.suite.budgets, info)
-            info = info | chosen | describe_cells(plan)
-        info = {"budgets": [], "real_text": {}, "trajectories": []} | info | cited_cells(plan)
+        plan, settled = self._settle_cells(plan, info)
+        info = info | settled | describe_cells(plan)
+        info = {"real_text": {}, "trajectories": []} | info | cited_cells(plan)
         info["notes"] = [_NO_GPU_SEEN] * (device == "cuda" and not info["hardware"][0]["uuid"]) + info["notes"]
         self.journal.begin(info, inputs_of(plan), cells_to_keep(plan))
         return plan, info
@@ -112,24 +110,24 @@ class _Job:
         self.journal.remove()
         return run
 
-    def _spend_budgets(self, plan: Plan, budgets: Budgets, info: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
-        """The plan with the cells that the budgets choose, and what `run.json` says of them."""
-        real: list[dict[str, Score]] = []
+    def _settle_cells(self, plan: Plan, info: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
+        real: dict[str, dict[str, Score]] = {}  # by split
 
-        def probe(probes: Plan) -> list[Row]:
+        def probe(probes: Plan, timed: bool) -> list[Row]:
             entries: list[Entry] = []
-            heats, heading, energy = heats_of(probes), "choosing settings, ", bool(budgets.joules)
-            self._run(probes, heats, lambda *heat: entries.extend(entries_of(probes, *heat)), heading, energy=energy)
-            if not real:
-                real.append(real_text_scores(probes, self.handles[0]))
-            return list(records(finish(probes, info, entries, real[0]).results))
 
-        listed = set(plan.specs)
+            def keep(heat: Heat, measured: dict[int, Measured]) -> None:
+                entries.extend(entries_of(probes, heat, measured))
+
+            energy = timed and bool(plan.suite.budgets and plan.suite.budgets.joules)
+            self._run(probes, heats_of(probes), keep, "choosing settings, ", energy=energy, timed=timed)
+            if (split := probes.suite.split) not in real:
+                real[split] = real_text_scores(probes, self.handles[0])
+            return list(records(finish(probes, info, entries, real[split]).results))
+
         # Whatever the driver has to score itself must stay off a GPU that a worker is about to time.
         with kept_to_cpu() if info["executor"] != "local" else nullcontext():
-            plan, choices = spend_budgets(plan, budgets, probe)
-        added = [number for number, spec in enumerate(plan.specs) if spec not in listed]
-        return plan, {"budgets": choices, "chosen_cells": added}
+            return settle_cells(plan, probe)
 
     def _run(self, plan: Plan, heats: list[Heat], keep: Finished, heading: str = "", **options: Any) -> None:
         def finished(heat: Heat, measured: dict[int, Measured]) -> None:

@@ -1,7 +1,8 @@
 """From a suite to its cells. Whatever can be refused is refused here, before any long work."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from harness.errors import InputError
 from harness.method import Settings
-from harness.suite import registry
+from harness.schema import unknown
+from harness.suite import dials, registry
 from harness.suite.cell import Cell, CellSpec
 from harness.suite.questions import Budgets
 from harness.suite.schema import MOST_CELLS, RANDOM, Suite
@@ -39,6 +41,19 @@ class Plan:
     def scored(self) -> bool:
         return any(loaded.trained for loaded in self.models.values())
 
+    @cached_property
+    def subject(self) -> str:
+        """Unless the suite names one, its first own model that has a score to reach."""
+        if self.suite.subject in self.models:
+            return self.suite.subject
+        names = self.suite.own_models_first()
+        trained = [name for name in names if self.models[name].trained]
+        return (trained if len(trained) > 1 else names)[0]
+
+    @cached_property
+    def numbers(self) -> dict[CellSpec, int]:
+        return {spec: number for number, spec in enumerate(self.specs)}
+
 
 @registry.faults_reported("a plug-in fails", wherever_raised=False)
 def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None = None) -> Plan:
@@ -51,6 +66,7 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
     tasks = {name: suite.make_task(name) if model.task else task for name, model in suite.models.items()}
     models = {name: load_model(suite, tasks[name], name, weights) for name in suite.models}
     code = held_code(suite, [each.checkpoint.method for each in models.values()])
+    _check_dials(suite, models)
     grids = {name: _settings_grid(suite, tasks[name], name, loaded) for name, loaded in models.items()}
     batch_sizes = list(dict.fromkeys(suite.batch_sizes))
     if (count := len(batch_sizes) * sum(map(len, grids.values()))) > MOST_CELLS:
@@ -71,6 +87,20 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
     return plan
 
 
+def _check_dials(suite: Suite, models: dict[str, LoadedModel]) -> None:
+    known = [dials.DEFAULT, *dials.PROPORTIONAL]
+    for name, loaded in models.items():
+        settings_type = loaded.checkpoint.method_type.settings_type
+        known += (numeric := list(dials.numeric_settings(settings_type)))
+        for dial in (each for each in dials.declared_dials(settings_type) if each not in numeric):
+            where = f"suite {suite.name}: models.{name}: {settings_type.__name__}.dials"
+            raise InputError(f"{where}: {unknown('numeric setting', dial, numeric)}")
+    if suite.budgets and not suite.leaves_models_out:  # a model that is left out may have the dial
+        for dial in (each for each in suite.budgets.dials if each not in known):
+            choices = list(dict.fromkeys(known))
+            raise InputError(f"suite {suite.name}: budgets.dials: {unknown('numeric setting', dial, choices)}")
+
+
 def _seen(models: dict[str, LoadedModel], task: Task, examples: list[Example]) -> dict[str, np.ndarray]:
     return seen_by({name: each.checkpoint for name, each in models.items()}, task, examples)
 
@@ -89,20 +119,33 @@ def _check_validation(plan: Plan, examples: list[Example]) -> None:
 
 def with_cells(plan: Plan, specs: list[CellSpec]) -> Plan:
     """With a cell for each distinct spec, ordered by batch size and then by model, as the suite orders those."""
-    suite, names = plan.suite, list(plan.models)
-    specs = sorted(dict.fromkeys(specs), key=lambda s: (suite.batch_sizes.index(s.batch_size), names.index(s.model)))
-    cells = []
-    for number, spec in enumerate(specs):
+    return _extended(replace(plan, specs=[], cells=[]), dict.fromkeys(specs))
+
+
+def with_searched_cells(plan: Plan, beside: Mapping[CellSpec, int]) -> Plan:
+    """They come after all others, each with the number of the cell whose heat it joins."""
+    return _extended(plan, {spec: other for spec, other in beside.items() if spec not in plan.numbers})
+
+
+def _extended(plan: Plan, beside: Mapping[CellSpec, int | None]) -> Plan:
+    suite, names, cells = plan.suite, list(plan.models), list(plan.cells)
+    specs = sorted(beside, key=lambda s: (suite.batch_sizes.index(s.batch_size), names.index(s.model)))
+    for spec in specs:
         inputs = range(len(plan.workloads[spec.model].examples))[: suite.batches and suite.batches * spec.batch_size]
         settings = spec.settings.model_dump(mode="json", exclude_defaults=True)
-        cells.append(Cell(number, spec.model, settings, spec.batch_size, inputs))
+        cells.append(Cell(len(cells), spec.model, settings, spec.batch_size, inputs, beside[spec]))
     _check_outputs(suite, sum(len(cell.inputs) for cell in cells))
-    return replace(plan, specs=specs, cells=cells)
+    return replace(plan, specs=[*plan.specs, *specs], cells=cells)
 
 
 def _check_outputs(suite: Suite, inputs: int) -> None:
     if (count := inputs * suite.seeds) > MOST_OUTPUTS:
         raise InputError(f"suite {suite.name} asks for {count:,} outputs, and a run takes {MOST_OUTPUTS:,}; split it")
+
+
+def on_own_inputs(plan: Plan) -> Plan:
+    """The plan, without cells, on which the search probes."""
+    return replace(plan, suite=plan.suite.model_copy(update={"repeats": 1}), specs=[], cells=[])
 
 
 def on_validation(plan: Plan, budgets: Budgets) -> Plan:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.runner.plan import Plan, with_cells
+from harness.runner.plan import Plan, with_cells, with_searched_cells
 from harness.store.protocol import DATA_LOCATIONS
 from harness.suite.cell import CellSpec
 from harness.workers.executor import WORKER_TERMS
@@ -56,17 +56,18 @@ def _fix(name: str, before: Any) -> str:
 
 
 def cells_to_keep(plan: Plan) -> list[dict[str, Any]]:
-    return [{"model": cell.model, "settings": cell.settings, "batch_size": cell.batch_size} for cell in plan.cells]
+    return [{key: getattr(cell, key) for key in ("model", "settings", "batch_size", "beside")} for cell in plan.cells]
 
 
 def with_kept_cells(plan: Plan, cells: list[dict[str, Any]]) -> Plan:
     """Budgets choose by measured times, so choosing again might give other cells."""
 
-    def spec(model: str, settings: dict[str, Any], batch_size: int) -> CellSpec:
-        settings_type = plan.models[model].checkpoint.method_type.settings_type
-        return CellSpec(model, settings_type.parse(settings, model), batch_size)
+    def spec(cell: dict[str, Any]) -> CellSpec:
+        settings_type = plan.models[cell["model"]].checkpoint.method_type.settings_type
+        return CellSpec(cell["model"], settings_type.parse(cell["settings"], cell["model"]), cell["batch_size"])
 
-    return with_cells(plan, [spec(**each) for each in cells])
+    searched = {spec(cell): cell["beside"] for cell in cells if cell.get("beside") is not None}
+    return with_searched_cells(with_cells(plan, [each for each in map(spec, cells) if each not in searched]), searched)
 
 
 def _terms(info: dict[str, Any]) -> dict[str, Any]:

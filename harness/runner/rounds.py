@@ -1,5 +1,6 @@
 """What one worker does with a work item: load, warm up, time in rounds, and measure energy."""
 
+import math
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -8,7 +9,7 @@ import torch
 
 from harness.errors import OverTimeError, WorkerLostError
 from harness.measure.audit import AuditError
-from harness.measure.measured import Measured
+from harness.measure.measured import Measured, Timing
 from harness.runner.heats import WorkItem
 from harness.runner.plan import Plan
 from harness.store.columns import OUT_OF_MEMORY
@@ -29,6 +30,7 @@ class Rounds:
     announce: Callable[[str], None]
     energy: bool
     profile: bool
+    timed: bool  # if not, the warm-up's counts and outputs are all that is taken
     working_on: list[Cell] = field(default_factory=list)  # who is to blame if the worker is lost
     _failures: MutableMapping[int, str] = field(default_factory=dict)
     _models: set[str] = field(default_factory=set)
@@ -41,8 +43,12 @@ class Rounds:
         measured = {cell.number: Measured([self.handle.hardware]) for cell in item.cells}
         self._load(item.cells)
         for cell in item.cells:
-            self.announce(f"warming up {cell.label}")
-            measured[cell.number].preparation = self._attempt([cell], Worker.prepare, cell)
+            self.announce(f"{'warming up' if self.timed else 'trying'} {cell.label}")
+            if self.timed:
+                measured[cell.number].preparation = self._attempt([cell], Worker.prepare, cell)
+            elif probe := self._attempt([cell], Worker.probe, cell):
+                measured[cell.number].preparation, outputs = probe
+                measured[cell.number].add(Timing(math.nan, [], outputs), 0, None)
         return measured
 
     def time(self, item: WorkItem, measured: dict[int, Measured]) -> None:

@@ -32,10 +32,11 @@ class Schedule:
         energy: bool = True,
         profile: bool = False,
         failures: dict[int, str] | None = None,
+        timed: bool = True,
     ) -> None:
         """`failures`, by cell, are those known beforehand. New ones are added."""
         self.plan, self.handles, self.finished, self.announce = plan, handles, finished, announce
-        self.energy, self.profile = energy, profile
+        self.energy, self.profile, self.timed = energy, profile, timed
         self._waiting = work_items(heats, plan.suite.repeats, len(handles))
         self._parts: dict[int, dict[WorkItem, dict[int, Measured] | None]] = {heat.number: {} for heat in heats}
         for item in self._waiting:
@@ -63,7 +64,7 @@ class Schedule:
 
     def _drive(self, handle: WorkerHandle[Worker]) -> None:
         try:
-            new_rounds = partial(Rounds, self.plan, handle, self.announce, self.energy, self.profile)
+            new_rounds = partial(Rounds, self.plan, handle, self.announce, self.energy, self.profile, self.timed)
             rounds = new_rounds()
             while item := self._take(handle):
                 if not self._measure(item, rounds):
@@ -93,7 +94,8 @@ class Schedule:
             part = rounds.warm_up(item, ChainMap(failed, self._failures))
             if failed and self._ask_another(item, rounds.handle):
                 return True
-            rounds.time(item, part)
+            if self.timed:
+                rounds.time(item, part)
         except WorkerLostError as error:
             self._failures.update(failed)
             self._put_back(item, rounds.working_on, str(error))

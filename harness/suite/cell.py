@@ -23,6 +23,11 @@ class Cell:
     settings: dict[str, Any]  # those that differ from the method's defaults
     batch_size: int
     inputs: range  # of its model's workload; a shard has some of the cell's, from the start of a batch
+    beside: int | None = None  # of a cell that the search added: the cell whose heat it joins
+
+    @property
+    def searched(self) -> bool:
+        return self.beside is not None
 
     @property
     def label(self) -> str:

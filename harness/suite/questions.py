@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from harness.schema import Schema, one_or_many
+from harness.suite.dials import DEFAULT
 
 SPEED_UP = "speed_up"
 UNITS = ("nfe", "flops", "seconds", "joules")
@@ -22,7 +23,7 @@ class Budgets(Schema):
     seconds: Limits = []
     joules: Limits = []
     samples: PositiveInt = 256  # validation inputs that settings are chosen on
-    dials: Annotated[list[Literal["steps", "candidates"]], one_or_many] = ["steps", "candidates"]
+    dials: Annotated[list[str], one_or_many, Field(max_length=20)] = [DEFAULT, "candidates"]
     guidance: Limits = [1.0]  # scales to try, on models that can be guided
 
     @property

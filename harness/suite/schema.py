@@ -95,6 +95,8 @@ class Suite(Schema):
     train: Recipe | None = None
     models: dict[str, Model] = Field(min_length=1)
     only: Annotated[list[str], one_or_many] = Field(default_factory=list)  # the models to take, if not all
+    subject: str | None = None  # the model whose speed-ups lead
+    search: bool = True  # turn each rival's dial until it reaches the subject's score
     split: Annotated[Literal["validation", "test"], _any_case] = "test"
     samples: int | None = Field(None, ge=1, le=1_000_000)
     batch_sizes: Annotated[list[PositiveInt], one_or_many] = Field(default_factory=lambda: [16], min_length=1)
@@ -124,6 +126,24 @@ class Suite(Schema):
                 if choice.model not in self.models:
                     raise ValueError(f"ablations.{title}: {unknown('model', choice.model, list(self.models))}")
         return self
+
+    @model_validator(mode="after")
+    def _subject_is_a_model(self) -> Self:
+        if self.subject is not None and self.subject not in self.models:
+            raise ValueError(f"subject: {unknown('model', self.subject, list(self.models))}")
+        return self
+
+    def own_models_first(self) -> list[str]:
+        """A model that a file adds comes before those that the file inherits."""
+
+        def introduced(name: str) -> int:
+            return next((number for number, keys in enumerate(self._stated) if states(keys, ("models", name))), 0)
+
+        return sorted(self.models, key=introduced, reverse=True)
+
+    @property
+    def leaves_models_out(self) -> bool:
+        return any(key[0] == "models" and key[1] not in self.models for keys in self._stated for key in keys if key[1:])
 
     def make_task(self, model: str | None = None) -> Task:
         """The suite's task, or `model`'s own if it has one."""

@@ -60,20 +60,29 @@ def _budgets(study: Study) -> Iterator[str]:
 def _speed_ups(study: Study) -> Iterator[str]:
     if not (first := of_first_model(next(iter(study.speed_ups.values()), []))):
         return
+    metric = study.quality.metric
     cell = max((each.cell for each in first), key=lambda cell: cell["seconds"])
-    clauses = [_clause(each) for each in first if each.cell is cell][:_MOST_LISTED]
-    opening = "On time alone" if first[0].kind == "time only" else "At matched quality"
-    yield f"{opening}, at batch size {cell['batch_size']}, {cell.label} is {formats.listed(clauses, '; ')}."
+    clauses = [_clause(each, metric) for each in first if each.cell is cell][:_MOST_LISTED]
+    opening, subject = "On time alone", cell.label
+    if first[0].kind != "time only":
+        opening, subject = "At matched quality", f"{subject} ({_standing(cell, metric)})"
+    yield f"{opening}, at batch size {cell['batch_size']}, {subject} is {formats.listed(clauses, '; ')}."
 
 
-def _clause(speed_up: SpeedUp) -> str:
-    rival = speed_up.rival.label if speed_up.kind == "time only" else speed_up.rival["model"]
+def _standing(cell: NamedCell, metric: str) -> str:
+    return f"{formats.heading(metric)} {formats.score(cell[metric])} at {_calls(cell)}"
+
+
+def _clause(speed_up: SpeedUp, metric: str) -> str:
+    rival = speed_up.rival.label
+    if speed_up.kind != "time only":
+        rival = f"{speed_up.rival['model']} ({formats.score(speed_up.rival[metric])} at {_calls(speed_up.rival)})"
     if not (ratio := speed_up.ratio):
         return f"not comparable with {rival}, whose entropy differs"
     ends = formats.amount_span(ratio.low, ratio.high)
-    text = f"{formats.times(ratio.value)}{ends and f' ({ends})'} as fast as {rival}"
+    text = f"{speed_up.bound} {formats.times(ratio.value)}{ends and f' ({ends})'} as fast as {rival}".lstrip()
     if speed_up.kind == "bound":
-        text = f"at least {text}, which never got there"
+        text += ", which never got there"
     if close := speed_up.close:
         text += (
             f" ({formats.times(close['seconds'] / speed_up.cell['seconds'])} against a setting not shown to be worse)"

@@ -1,14 +1,13 @@
 """Which of two cells has the better quality, and whether the run can tell."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.metrics.paired import difference
+from harness.store import matching
 from harness.store.columns import merit, rank
+from harness.store.matching import COMPARABLE_ENTROPY as COMPARABLE_ENTROPY
 from reports.cells import NamedCell
-
-COMPARABLE_ENTROPY = 0.03  # as a fraction of the higher of two
 
 
 @dataclass(frozen=True)
@@ -22,18 +21,16 @@ class Quality:
         return merit(self.metric, cell[self.metric])
 
     def scored(self, cells: Iterable[NamedCell]) -> list[NamedCell]:
-        """The cells whose quality can be trusted. A collapsed sampler has the best Gen PPL of all."""
-        return [cell for cell in cells if cell.valid and cell.has(self.metric) and not cell["warning"]]
+        return [cell for cell in cells if matching.is_scored(cell.row, self.metric)]
 
     def best(self, cells: Iterable[NamedCell]) -> NamedCell:
         return min(cells, key=lambda cell: rank(cell.row, self.metric))
 
     def comparable(self, one: NamedCell, other: NamedCell) -> bool:
-        """Lower entropy buys lower Gen PPL, so that is compared only at like entropy."""
-        if self.metric != "gen_ppl":
-            return True
-        known = one.has("entropy") and other.has("entropy")
-        return known and math.isclose(one["entropy"], other["entropy"], rel_tol=COMPARABLE_ENTROPY)
+        return matching.comparable(one.row, other.row, self.metric)
+
+    def reaches(self, rival: NamedCell, cell: NamedCell) -> bool:
+        return matching.reaches(rival.row, cell.row, self.metric)
 
     def front(self, cells: Iterable[NamedCell], cost: str) -> list[NamedCell]:
         """The cells that no other matches in quality at the same `cost` or less, cheapest first."""

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
-from typing import Literal
+from typing import Any, Literal
 
 from harness.metrics.intervals import median_interval
 from harness.metrics.paired import LEVEL
 from harness.metrics.score import Score
 from harness.store.fairness import CONDITIONS
+from harness.store.folder import Run
+from harness.store.matching import MOST_RIVALS, MOST_TARGETS
 from reports.analysis.quality import Quality
+from reports.analysis.subject import subject_of
 from reports.cells import NamedCell, comparisons, group
 
-_MOST_FOR_ALL_PAIRS = 4  # with more models, only the first is set against the rest
-_MOST_RIVALS = 12
+_MOST_FOR_ALL_PAIRS = 4  # with more models, only the subject is set against the rest
 
 
 def time_ratio(cell: NamedCell, rival: NamedCell) -> Score:
@@ -40,6 +42,12 @@ class SpeedUp:
     # matched: the rival's cheapest cell that is as good. bound: it has none, so its best. The last two: no quality.
     kind: Literal["matched", "bound", "other entropy", "time only"]
     close: NamedCell | None = None  # the rival's cheapest cell that is not shown to be worse, if that is another
+    searched: bool = False  # whether the rival's dial was searched for this score, or it has none
+
+    @property
+    def bound(self) -> str:
+        """The words before the ratio. Without a search, a setting that did not run may reach the score for less."""
+        return "at least" if self.kind == "bound" else "at most" if self.kind == "matched" and not self.searched else ""
 
     @property
     def ratio(self) -> Score | None:
@@ -54,20 +62,24 @@ class SpeedUp:
         return fewer, self.rival["seconds"] / self.cell["seconds"] / fewer
 
 
-def speed_ups(cells: list[NamedCell], quality: Quality) -> dict[str, list[SpeedUp]]:
-    """By conditions. Each model stands with its best cell, and the first also with its cheaper ones on the front."""
-    found = {}
-    for conditions, alike in comparisons(cell for cell in cells if cell.valid and cell.has("seconds")).items():
-        models = list(group(quality.scored(alike), lambda cell: cell["model"]).values())[: _MOST_RIVALS + 1]
+def speed_ups(run: Run, cells: list[NamedCell], quality: Quality) -> dict[str, list[SpeedUp]]:
+    """By conditions. Each model stands with its best cell, and the subject also with its cheaper ones on the front.
+
+    A searched cell stands only as a rival: it was picked on the very inputs that it is scored on.
+    """
+    found, search = {}, _Search(run, {cell["cell"]: cell for cell in cells}, quality)
+    timed = _subject_first([cell for cell in cells if cell.valid and cell.has("seconds")], subject_of(run))
+    for conditions, alike in comparisons(timed).items():
+        models = list(group(quality.scored(alike), lambda cell: cell["model"]).values())[: MOST_RIVALS + 1]
         pairs = permutations(models, 2) if len(models) <= _MOST_FOR_ALL_PAIRS else ((models[0], m) for m in models[1:])
         own = [
-            _matched(cell, rivals, quality)
+            search.judged(_matched(cell, rivals, quality))
             for ours, rivals in pairs
-            for cell in quality.front(ours, "seconds")[-3 if ours is models[0] else -1 :]
+            for cell in quality.front(_unsearched(ours), "seconds")[-MOST_TARGETS if ours is models[0] else -1 :]
         ]
         if len({cell["model"] for cell in alike if cell.has(quality.metric)}) < 2:
-            rivals = [cell for cell in alike if cell["model"] != alike[0]["model"]]
-            own = [SpeedUp(alike[0], rival, "time only") for rival in rivals[:_MOST_RIVALS]]
+            rivals = [cell for cell in _unsearched(alike) if cell["model"] != alike[0]["model"]]
+            own = [SpeedUp(alike[0], rival, "time only") for rival in rivals[:MOST_RIVALS]]
         if own:
             found[conditions] = own
     return found
@@ -77,19 +89,48 @@ def of_first_model(found: list[SpeedUp]) -> list[SpeedUp]:
     return [each for each in found if each.cell["model"] == found[0].cell["model"]]
 
 
-def _matched(cell: NamedCell, rivals: list[NamedCell], quality: Quality) -> SpeedUp:
-    def stands_against(rival: NamedCell) -> bool:
-        ahead_on_both = quality.of(rival) >= quality.of(cell) and (rival["entropy"] or 0) >= (cell["entropy"] or 0)
-        return ahead_on_both or quality.comparable(cell, rival)
+def _subject_first(cells: list[NamedCell], subject: str) -> list[NamedCell]:
+    return sorted(cells, key=lambda cell: cell["model"] != subject)
 
-    alike = sorted(filter(stands_against, rivals), key=lambda each: each["seconds"])
+
+def _unsearched(cells: list[NamedCell]) -> list[NamedCell]:
+    return [cell for cell in cells if not cell["searched"]]
+
+
+def _matched(cell: NamedCell, rivals: list[NamedCell], quality: Quality) -> SpeedUp:
+    alike = [each for each in rivals if quality.reaches(each, cell) or quality.comparable(cell, each)]
     if not alike:
         return SpeedUp(cell, quality.best(rivals), "other entropy")
-    reaching = next((each for each in alike if quality.of(each) >= quality.of(cell)), None)
+    alike.sort(key=lambda each: each["seconds"])
+    reaching = next((each for each in alike if quality.reaches(each, cell)), None)
     rival = reaching or quality.best(alike)
     below = (each for each in alike if each["seconds"] <= rival["seconds"] and each is not reaching)
     close = next((each for each in below if quality.p_value(cell, each) > LEVEL), None)
     return SpeedUp(cell, rival, "matched" if reaching else "bound", close)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """What a run's search settled."""
+
+    run: Run
+    cells: dict[int, NamedCell]
+    quality: Quality
+
+    def judged(self, speed_up: SpeedUp) -> SpeedUp:
+        rival = speed_up.rival["model"]
+        has_no_dial = self.run.info.get("dials", {}).get(rival) == []
+        matches = (each for each in self.run.info.get("matches", []) if each["rival"] == rival and each["complete"])
+        return replace(speed_up, searched=has_no_dial or any(self._settles(each, speed_up) for each in matches))
+
+    def _settles(self, match: dict[str, Any], speed_up: SpeedUp) -> bool:
+        """It must have been for this score, and the timed cells must bear out what its probes showed."""
+        target, cell = self.cells[match["cell"]], speed_up.cell
+        if any(target[key] != cell[key] for key in ("model", "batch_size", self.quality.metric)):
+            return False
+        if speed_up.kind != "matched":
+            return not match["reached"]
+        return any(self.quality.reaches(self.cells[number], cell) for number in match["found"])
 
 
 @dataclass(frozen=True)
@@ -119,15 +160,15 @@ class Sweep:
 
 def batch_lines(cells: list[NamedCell]) -> list[list[NamedCell]]:
     """The cells of each model and settings that was timed at several batch sizes, smallest first."""
-    timed = (cell for cell in cells if cell.valid and cell.has("seconds"))
+    timed = (cell for cell in _unsearched(cells) if cell.valid and cell.has("seconds"))
     lines = group(timed, lambda cell: (cell["model"], cell["settings"])).values()
     return [sorted(line, key=lambda cell: cell["batch_size"]) for line in lines if len(line) > 1]
 
 
-def sweeps(cells: list[NamedCell]) -> Iterator[Sweep]:
-    """The first line against those of the other models."""
-    first, *others = batch_lines(cells) or [[]]
-    for line in [each for each in others if each[0]["model"] != first[0]["model"]][:_MOST_RIVALS]:
+def sweeps(cells: list[NamedCell], subject: str) -> Iterator[Sweep]:
+    """The subject's first line against those of the other models."""
+    first, *others = batch_lines(_subject_first(cells, subject)) or [[]]
+    for line in [each for each in others if each[0]["model"] != first[0]["model"]][:MOST_RIVALS]:
         pairs = [(alike[0], alike[1]) for alike in comparisons([*first, *line]).values() if len(alike) == 2]
         if len(pairs) > 1:
             yield Sweep(pairs)

@@ -7,7 +7,7 @@ import pytest
 import samplers
 from commands import command, measure, write_suite
 
-from harness.runner.budgets import next_value
+from harness.runner.search.budgets import next_value
 from harness.weights.checkpoint import Checkpoint, write_checkpoint
 from reports.analysis.findings import findings
 from reports.analysis.study import Study

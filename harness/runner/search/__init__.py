@@ -1,0 +1,1 @@
+"""Finding settings by probing: the best within a budget, and the cheapest that reach a score."""
