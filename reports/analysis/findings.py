@@ -84,9 +84,8 @@ def _clause(speed_up: SpeedUp, metric: str) -> str:
     if speed_up.kind == "bound":
         text += ", which never got there"
     if close := speed_up.close:
-        text += (
-            f" ({formats.times(close['seconds'] / speed_up.cell['seconds'])} against a setting not shown to be worse)"
-        )
+        nearly = formats.times(close["seconds"] / speed_up.cell["seconds"])
+        text += f" ({nearly} against a setting at {formats.score(close[metric])} that is not shown to be worse)"
     return text
 
 

@@ -8,6 +8,7 @@ from reports.analysis.budgets import Contest, contests
 from reports.analysis.claims import Verdict, verdicts
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import SpeedUp, Sweep, speed_ups, sweeps
+from reports.analysis.subject import subject_of
 from reports.cells import NamedCell
 
 
@@ -31,8 +32,8 @@ class Study:
             for title, variants in run.info.get("ablations", {}).items()
         }
         ablations = {title: variants for title, variants in ablations.items() if variants}
-        swept = list(sweeps(cells))
+        swept = list(sweeps(cells, subject_of(run)))
         # Ablations have their own table, and times without quality are all that a sweep says.
-        ups = {} if ablations else speed_ups(cells, quality)
+        ups = {} if ablations else speed_ups(run, cells, quality)
         ups = {key: own for key, own in ups.items() if not (swept and own[0].kind == "time only")}
         return cls(run, cells, quality, contests(run, cells), ups, swept, verdicts(run, cells), ablations)
