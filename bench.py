@@ -295,11 +295,12 @@ def score(
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
     out: Annotated[Path | None, Option(help="By default, the one run's own folder.")] = None,
+    subject: Annotated[str | None, Option(help="The model whose speed-ups lead. By default, the suite's.")] = None,
 ) -> None:
     """Render the report of stored runs."""
     from reports.page.report import render
 
-    print(f"Report: {render(runs, out)}")
+    print(f"Report: {render(runs, out, subject)}")
 
 
 @app.command(cls=_Command)

@@ -100,6 +100,8 @@ class NCMConfig(TransformerShape):
 
 
 class NCMSettings(PenalisedSettings):
+    dials = ()  # no setting changes the number of calls
+
     soft: bool = False  # pass on each level as its expected codebook entry
     soft_temperature: PositiveFloat = 1.0
 

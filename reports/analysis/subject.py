@@ -12,9 +12,9 @@ def subject_of(run: Run) -> str:
     return run.info.get("subject") or next(iter(run.info["models"]), "")
 
 
-def with_subject(run: Run, name: str | None) -> Run:
-    if name is None:
-        return run
-    if name not in run.info["models"]:
-        raise InputError(f"--subject: {unknown('model', name, list(run.info['models']))}")
-    return replace(run, info=run.info | {"subject": name})
+def with_subject(runs: list[Run], name: str | None) -> list[Run]:
+    """A run without that model keeps its own subject."""
+    known = list(dict.fromkeys(model for run in runs for model in run.info["models"]))
+    if name is not None and name not in known:
+        raise InputError(f"--subject: {unknown('model', name, known)}")
+    return [replace(run, info=run.info | {"subject": name}) if name in run.info["models"] else run for run in runs]

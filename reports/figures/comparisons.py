@@ -37,7 +37,7 @@ _BOUNDS = {
 
 
 def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
-    """The first model's. The table has the rest."""
+    """The subject's. The table has the rest."""
     found = [own for each in study.speed_ups.values() if (own := [up for up in of_first_model(each) if up.ratio])]
     if not (groups := found[:_MOST_BAR_PANELS]):
         return
@@ -54,7 +54,7 @@ def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
     legend += [
         Patch(label=words, facecolor="#888888", **_hatched(kind))
         for kind, (_, words, _) in _BOUNDS.items()
-        if any(_bound(each) == kind for each in every)
+        if any(each.bound == kind for each in every)
     ]
     if any(published.values()):
         legend.append(Line2D([], [], label=f"Published, {study.run.info['claims']['device']}", **PUBLISHED))
@@ -87,10 +87,6 @@ def _label(speed_up: SpeedUp, among: list[NamedCell], with_own_settings: bool, m
     )
 
 
-def _bound(speed_up: SpeedUp) -> str:
-    return "at least" * (speed_up.kind == "bound")
-
-
 def _hatched(kind: str) -> dict[str, Any]:
     return {"hatch": _BOUNDS[kind][2], "edgecolor": "white", "linewidth": 0} if kind in _BOUNDS else {}
 
@@ -100,11 +96,11 @@ def _bar(panel: Axes, row: int, speed_up: SpeedUp, looks: Looks, published: floa
     ratio, (colour, _) = speed_up.ratio, looks[speed_up.rival["method"]]
     assert ratio is not None and ratio.value is not None
     ends = [ratio.low or ratio.value, ratio.high or ratio.value]
-    panel.barh(row, ratio.value - 1, 0.6, left=1, color=colour, alpha=0.7, **_hatched(_bound(speed_up)))
+    panel.barh(row, ratio.value - 1, 0.6, left=1, color=colour, alpha=0.7, **_hatched(speed_up.bound))
     panel.plot(ends, [row] * 2, color="black", linewidth=0.8)
     if published:
         panel.plot(published, row, **PUBLISHED)
-    drawn, sign = [*ends, published or 1], _BOUNDS.get(_bound(speed_up), [""])[0]
+    drawn, sign = [*ends, published or 1], _BOUNDS.get(speed_up.bound, [""])[0]
     offset: dict[str, Any] = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
     panel.annotate(sign + formats.times(ratio.value), (max(*drawn, 1), row), **offset)
     return drawn

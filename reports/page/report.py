@@ -15,6 +15,7 @@ from reports import formats
 from reports.analysis.findings import findings
 from reports.analysis.remarks import remarks
 from reports.analysis.study import Study
+from reports.analysis.subject import with_subject
 from reports.cells import RANDOM_WEIGHTS, model_labels
 from reports.figures.canvas import STYLE
 from reports.figures.catalogue import figures
@@ -26,9 +27,10 @@ from reports.tables.comparisons import comparison_tables
 from reports.tables.results import DETAIL_COLUMNS, main_tables, result_columns, result_tables
 
 
-def render(folders: list[Path], out: Path | None = None) -> Path:
+def render(folders: list[Path], out: Path | None = None, subject: str | None = None) -> Path:
     """Write `report.html`, and the files beside it, into `out` or into the one run's folder. Returns the page."""
     runs = {run.identity[:8]: run for run in map(read_so_far, folders)}
+    runs = dict(zip(runs, with_subject(list(runs.values()), subject), strict=True))
     if out is None:
         if len(runs) != 1:
             raise InputError("A report of several runs needs a folder of its own. Name one with --out.")

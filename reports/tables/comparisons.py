@@ -7,22 +7,23 @@ from typing import Any
 
 from harness.metrics.score import Score
 from harness.store.columns import per_sample
+from harness.store.matching import COMPARABLE_ENTROPY
 from harness.suite.questions import SPEED_UP
 from reports import formats
 from reports.analysis.budgets import MOST_EXCESS, Contest
 from reports.analysis.claims import QUALITY_MARGIN, SPEED_MARGIN, Verdict, named
 from reports.analysis.differences import differences
-from reports.analysis.quality import COMPARABLE_ENTROPY
 from reports.analysis.speed_ups import SpeedUp, of_first_model
 from reports.analysis.study import Study
 from reports.cells import NamedCell, model_labels, setup
 from reports.tables.model import Number, Table, Value, Words
+from reports.tables.probes import probe_tables
 from reports.tables.results import headline_scores
 
 
 def comparison_tables(study: Study) -> list[Table]:
     """A new kind of table needs only a builder here: the page, the terminal, the files and the paper follow."""
-    builders = (_claims, _budgets, _speed_ups, _sweep, _ablations)
+    builders = (_claims, _budgets, _speed_ups, _sweep, _ablations, probe_tables)
     tables = (table for build in builders for table in build(study) if table.rows)
     return [table if table.setup else replace(table, setup=setup(study.cells)) for table in tables]
 
@@ -85,8 +86,9 @@ def _speed_ups(study: Study) -> Iterator[Table]:
     for number, (conditions, own) in enumerate(study.speed_ups.items(), 1):
         scored = own[0].kind != "time only"
         caption = (
-            "The rival's time at its cheapest measured setting that reaches the quality, over the model's time. "
-            "Where it has none, its best setting gives a bound. The interval is that of the times."
+            "The rival's time at its cheapest setting that reaches the quality, over the model's time. "
+            "At most: no cheaper setting was searched for. At least: the rival never got there. "
+            "The interval is that of the times."
             if scored
             else "The rival's time over the model's. Quality was not measured on both sides."
         )
@@ -113,7 +115,7 @@ def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
         _numbered(cell, study),
         _numbered(rival, study),
         *scores * (speed_up.kind != "time only"),
-        _ratio(speed_up.ratio, "at least" * (speed_up.kind == "bound")),
+        _ratio(speed_up.ratio, speed_up.bound),
         _both(split, formats.amount, f" {formats.TIMES} "),
         " ".join(filter(None, remarks)),
     ]

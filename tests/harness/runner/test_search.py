@@ -132,11 +132,11 @@ def test_the_match_does_not_depend_on_what_is_listed(study):
 def test_a_ratio_that_was_not_searched_is_an_upper_bound(study):
     found = study({"old": model(from_call(3), steps=[1, 8]), "hidden": model(from_call(3), "Stride")})
     assert headline(found) == {"old": ("", 1.5), "hidden": ("at most", 18)}
-    assert headline(Study.of(with_subject(found.run, "old")))["new"] == ("at most", 0.25)
+    assert headline(Study.of(*with_subject([found.run], "old")))["new"] == ("at most", 0.25)
     del found.run.info["matches"], found.run.info["dials"]
     assert "is at most 1.50" in findings(Study.of(found.run))[-1]
     with pytest.raises(InputError, match="did you mean 'old'"):
-        with_subject(found.run, "olde")
+        with_subject([found.run], "olde")
 
 
 @pytest.mark.parametrize(("solved", "keys"), [(0, {}), (8, {"search": False})])
