@@ -13,7 +13,7 @@ from harness.method import Settings
 from harness.schema import unknown
 from harness.suite import dials, registry
 from harness.suite.cell import Cell, CellSpec
-from harness.suite.questions import Budgets
+from harness.suite.questions import OWN_DIALS, Budgets
 from harness.suite.schema import MOST_CELLS, RANDOM, Suite
 from harness.suite.sources import Code, held_code
 from harness.task import Example, Task
@@ -88,7 +88,7 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
 
 
 def _check_dials(suite: Suite, models: dict[str, LoadedModel]) -> None:
-    known = [dials.DEFAULT, *dials.PROPORTIONAL]
+    known = [OWN_DIALS, *dials.PROPORTIONAL]
     for name, loaded in models.items():
         settings_type = loaded.checkpoint.method_type.settings_type
         known += (numeric := list(dials.numeric_settings(settings_type)))

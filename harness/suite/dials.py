@@ -6,8 +6,8 @@ from itertools import count, takewhile
 from typing import Any
 
 from harness.method import PenalisedSettings, Settings
+from harness.suite.questions import OWN_DIALS
 
-DEFAULT = "default"  # among a suite's dials, it stands for each method's own
 PROPORTIONAL = ("steps", "candidates")  # their cost grows about in line with their value
 
 _EVERY_WHOLE_UP_TO = 12
@@ -41,7 +41,7 @@ def dials_of(settings: Settings, named: Iterable[str]) -> list[str]:
     """Those of `named` that a method has. If it uses none of them it gets its own, so that it is not left untuned."""
     named = list(named)
     found = [name for name in named if name in numeric_settings(type(settings))]
-    if DEFAULT in named or (named and all(getattr(settings, name) is None for name in found)):
+    if OWN_DIALS in named or (named and all(getattr(settings, name) is None for name in found)):
         found[:0] = [name for name in declared_dials(type(settings)) if getattr(settings, name) is not None]
     return list(dict.fromkeys(found))
 

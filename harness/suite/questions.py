@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from harness.schema import Schema, one_or_many
-from harness.suite.dials import DEFAULT
 
 SPEED_UP = "speed_up"
+OWN_DIALS = "default"  # among a suite's dials, it stands for each method's own
 UNITS = ("nfe", "flops", "seconds", "joules")
 
 Limits = Annotated[list[PositiveFloat], one_or_many, Field(max_length=20)]
@@ -23,7 +23,7 @@ class Budgets(Schema):
     seconds: Limits = []
     joules: Limits = []
     samples: PositiveInt = 256  # validation inputs that settings are chosen on
-    dials: Annotated[list[str], one_or_many, Field(max_length=20)] = [DEFAULT, "candidates"]
+    dials: Annotated[list[str], one_or_many, Field(max_length=20)] = [OWN_DIALS, "candidates"]
     guidance: Limits = [1.0]  # scales to try, on models that can be guided
 
     @property

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from harness.metrics.paired import difference
 from harness.store import matching
 from harness.store.columns import merit, rank
-from harness.store.matching import COMPARABLE_ENTROPY as COMPARABLE_ENTROPY
 from reports.cells import NamedCell
 
 

@@ -14,7 +14,7 @@ from harness.runner.search.probes import Probes
 from harness.store.columns import Row, merit
 from harness.store.matching import MOST_RIVALS, MOST_TARGETS, comparable, is_scored, reaches
 from harness.suite.cell import CellSpec
-from harness.suite.dials import DEFAULT
+from harness.suite.questions import OWN_DIALS
 
 _MOST_LADDERS = 8  # of one rival
 _MOST_BETWEEN_RUNGS = 8  # probes on one ladder, for each score to reach
@@ -49,7 +49,7 @@ def rival_ladders(plan: Plan) -> dict[tuple[str, int], list[Ladder]]:
 def searched_dials(plan: Plan) -> list[str]:
     """MBR is left to the budgets: it would double every rival's search."""
     named = plan.suite.budgets.dials if plan.suite.budgets else []
-    return [DEFAULT, *(dial for dial in named if dial != "candidates")]
+    return [OWN_DIALS, *(dial for dial in named if dial != "candidates")]
 
 
 def find_matches(listed: Plan, own: list[CellSpec], probes: Probes) -> list[Match]:

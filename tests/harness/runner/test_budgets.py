@@ -42,7 +42,7 @@ def test_each_budget_has_its_known_settings_and_winner(study):
     }
     flops = 2 * samplers.WIDTH**2  # of a call; the decoder makes one more
     budgets = {"nfe": [3, 19, 40], "flops": 4.5 * flops, "seconds": 0.095, "dials": "steps"}
-    found = study(models, budgets=budgets)
+    found = study(models, budgets=budgets, search=False)
     table = {
         contest.budget: (
             {model: cell["nfe"] for model, cell in contest.chosen.items() if cell["solved"] < 100},
@@ -79,13 +79,13 @@ def test_a_speed_up_is_against_the_cheapest_setting_that_is_as_good(study):
         "old": {"per_call": 3.0, "gain": 0.05},
         "weak": {"per_call": 1.0, "gain": 0.05, "most": 0.4},
     }
-    found = study(models, {"old": {"steps": [4, 16, 32]}, "weak": {"steps": [4, 10, 20]}})
+    found = study(models, {"old": {"steps": [4, 16, 32]}, "weak": {"steps": [4, 10, 20]}}, search=False)
     (own,) = found.speed_ups.values()
     matched, bound = own[:2]
     assert (matched.kind, matched.ratio.value, matched.split) == ("matched", 6.0, (4.0, 1.5))
     assert (bound.kind, bound.ratio.value, bound.rival["nfe"]) == ("bound", 1.25, 10)
     assert "at least 1.25\N{MULTIPLICATION SIGN} (1.25" in findings(found)[-1]
-    assert findings(found)[-1].endswith("as fast as weak, which never got there.")
+    assert findings(found)[-1].endswith("at 10 NFE), which never got there.")
 
 
 def test_a_sweep_finds_the_crossing_and_outlives_running_out_of_memory(study):

@@ -97,7 +97,7 @@ def test_cells_that_budgets_chose_are_kept_and_not_chosen_again(tmp_path, monkey
     curve = scripted("Curve") | {"config": {"per_call": 0.01}}
     suite = write_suite(tmp_path, {"a": curve}, repeats=1, budgets={"nfe": [3, 5], "samples": 4})
     stopped(suite, tmp_path / "run", monkeypatch)
-    monkeypatch.delattr("harness.runner.job.spend_budgets")
+    monkeypatch.delattr("harness.runner.job.settle_cells")
     run = measure(suite, tmp_path / "run", resume=True)
     assert run.results["nfe"].tolist() == [1, 3, 5]
     assert [(each["steps"], each["top_p"]) for each in run.info["cell_settings"]] == [(1, 1.0), (3, 1.0), (5, 1.0)]

@@ -19,6 +19,7 @@ from harness.weights.checkpoint import Checkpoint, write_checkpoint
 from harness.workers.worker import Worker
 from reports.analysis.choices import budget_outcomes, search_outcomes
 from reports.analysis.findings import findings
+from reports.analysis.speed_ups import of_first_model
 from reports.analysis.study import Study
 from reports.analysis.subject import with_subject
 from suites.tasks.sudoku.text import sudoku_codec
@@ -104,9 +105,9 @@ def study(suite, tmp_path):
 
 
 def headline(study):
-    """By rival, the words before the subject's speed-up, and its value."""
+    """By rival, the words before the speed-up of the subject's best cell, and its value."""
     (own,) = study.speed_ups.values()
-    return {each.rival["model"]: (each.bound, each.ratio.value) for each in own if each.cell is own[0].cell}
+    return {each.rival["model"]: (each.bound, each.ratio.value) for each in of_first_model(own)}
 
 
 def test_the_match_does_not_depend_on_what_is_listed(study):
@@ -183,7 +184,8 @@ def test_probes_are_not_timed_and_searched_cells_resume_and_stay_out_of_compare(
 def test_the_subject_is_the_first_model_that_is_not_inherited(suite, tmp_path):
     suite({"old": model([1])})
     mine = tmp_path / "mine.yaml"
-    mine.write_text("extends: suite.yaml\nmodels: {old: {settings: {steps: 2}}, mine: {weights: old}}")
+    added = f"mine: {{method: '{__file__}:Tabled', weights: old}}"
+    mine.write_text(f"extends: suite.yaml\nmodels: {{old: {{label: Old}}, {added}}}")
 
     def subject(*overrides, models=None):
         return make_plan(load_suite(str(mine), overrides, models)).subject
