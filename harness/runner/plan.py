@@ -65,7 +65,8 @@ def make_plan(suite: Suite, input_file: str | None = None, weights: Path | None 
         task, suite = task.with_input(input_file), suite.model_copy(update={"split": "test", "claims": claims})
     tasks = {name: suite.make_task(name) if model.task else task for name, model in suite.models.items()}
     models = {name: load_model(suite, tasks[name], name, weights) for name in suite.models}
-    code = held_code(suite, [each.checkpoint.method for each in models.values()])
+    methods = (name for each in models.values() for name in (each.checkpoint.method, each.checkpoint.network))
+    code = held_code(suite, [name for name in methods if name])
     _check_dials(suite, models)
     grids = {name: _settings_grid(suite, tasks[name], name, loaded) for name, loaded in models.items()}
     batch_sizes = list(dict.fromkeys(suite.batch_sizes))
@@ -180,6 +181,8 @@ def resolve_settings(checkpoint: Checkpoint, given: dict[str, Any], can_select: 
 
 def check_settings(checkpoint: Checkpoint, settings: Settings, can_select: bool, where: str) -> None:
     """Refuses settings that would spend time for nothing."""
+    if misfit := checkpoint.method_type.misfit(settings, checkpoint.layout):
+        raise InputError(f"{where}: {misfit}")
     if settings.candidates > 1 and not can_select:
         raise InputError(f"{where}: `candidates` needs a task with prompts, whose candidates answer the same input")
     if settings.candidates > 1 and settings.deterministic:

@@ -12,6 +12,7 @@ PROPORTIONAL = ("steps", "candidates")  # their cost grows about in line with th
 
 _EVERY_WHOLE_UP_TO = 12
 _FRACTIONS = (0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999, 1)  # of a range; a probability acts near its ends
+_MULTIPLES = (0, 0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100)  # of the largest listed value, where a range has no end
 
 
 @cache
@@ -42,7 +43,8 @@ def dials_of(settings: Settings, named: Iterable[str]) -> list[str]:
     named = list(named)
     found = [name for name in named if name in numeric_settings(type(settings))]
     if OWN_DIALS in named or (named and all(getattr(settings, name) is None for name in found)):
-        found[:0] = [name for name in declared_dials(type(settings)) if getattr(settings, name) is not None]
+        own = declared_dials(type(settings))
+        found[:0] = [name for name in own if getattr(settings, name) is not None] or own[:1]
     return list(dict.fromkeys(found))
 
 
@@ -63,8 +65,8 @@ def rungs(settings_type: type[Settings], dial: str, listed: list[float], length:
         sparse = takewhile(lambda value: value < top, (each * 2**power for power in count() for each in (16, 24)))
         return sorted(value for value in {low, *range(_EVERY_WHOLE_UP_TO + 1), *sparse, top} if low <= value <= top)
     low = 2 * min([0, *listed]) if low is None else low
-    high = low + (2 * (max([low, *listed]) - low) or 1) if high is None else high
-    return list(dict.fromkeys(float(f"{low + fraction * (high - low):.6g}") for fraction in _FRACTIONS))
+    span, factors = (max([low, *listed]) - low or 1, _MULTIPLES) if high is None else (high - low, _FRACTIONS)
+    return list(dict.fromkeys(float(f"{low + factor * span:.6g}") for factor in factors))
 
 
 def between(one: float, other: float, whole: bool) -> float | None:

@@ -96,11 +96,12 @@ def _search(starts: list[CellSpec], ladders: list[Ladder], budgets: Budgets, pro
         waiting = [spec for spec in dict.fromkeys(guesses) if spec and spec not in probes.rows]
 
 
-def _guesses(ladder: Ladder, tried: dict[float, Row], limits: list[tuple[str, float]]) -> list[float | None]:
+def _guesses(ladder: Ladder, tried: dict[float, Row], limits: list[tuple[str, float]]) -> list[float]:
     """A dial of unknown effect is climbed until it is over every limit, and then halved where it crosses one."""
     if ladder.dial in PROPORTIONAL and ladder.whole:
         costs = {unit: {int(value): _cost(row, unit) for value, row in tried.items()} for unit, _ in limits}
-        return [next_value(costs[unit], limit) for unit, limit in limits]
+        values = [next_value(costs[unit], limit) if tried else 1 for unit, limit in limits]
+        return [max(value, ladder.rungs[0]) for value in values if value]
 
     def fits(row: Row) -> list[bool]:
         return [_cost(row, unit) <= limit for unit, limit in limits]

@@ -30,7 +30,7 @@ def curve_ladders(plan: Plan) -> list[Ladder]:
 def curve_points(plan: Plan, probes: Probes) -> list[CellSpec]:
     """Rungs of distinct costs, spread from the cheapest to the dearest. Their scores have no say."""
     ladders = curve_ladders(plan)
-    while probes.make(each.at(each.next_rung(each.tried(probes.rows), lambda *_: False)) for each in ladders):
+    while probes.make(each.at(each.next_rung(each.tried(probes.rows), each.far_enough)) for each in ladders):
         pass
     points = []
     for ladder in ladders:

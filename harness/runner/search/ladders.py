@@ -60,6 +60,11 @@ class Ladder:
                 return None  # it has stopped having an effect, as steps do beyond the length
         return self.rungs[len(climbed)]
 
+    def far_enough(self, value: float, row: Row) -> bool:
+        """Past the listed values, and with more calls than writing the output token by token would take."""
+        listed, length = _listed_values(self.plan, self.foot.model, self.dial), _length(self.plan, self.foot.model)
+        return value >= max(listed, default=value) and count_of(row, "nfe") > length
+
     def gaps(self, tried: dict[float, Row], most: int) -> list[tuple[float, Row, Row]]:
         """Untried values, each with the probes on either side. There are none after `most` probes off the rungs."""
         if len(tried.keys() - set(self.rungs)) >= most:
@@ -84,11 +89,6 @@ def ladders_of(plan: Plan, starts: Iterable[CellSpec], named: Iterable[str]) -> 
     return [ladder for ladder in found.values() if ladder]
 
 
-def listed_values(plan: Plan, model: str, dial: str) -> list[float]:
-    values = (getattr(spec.settings, dial) for spec in plan.specs if spec.model == model)
-    return [value for value in values if value is not None]
-
-
 def with_dial(plan: Plan, spec: CellSpec, dial: str, value: float) -> CellSpec | None:
     """None where the model cannot take that value."""
     with suppress(InputError):
@@ -103,10 +103,19 @@ def count_of(row: Row, unit: str = "flops") -> float:
 
 
 def _ladder(plan: Plan, start: CellSpec, dial: str) -> Ladder | None:
-    length = plan.models[start.model].codec.layout.length
-    values = dials.rungs(type(start.settings), dial, listed_values(plan, start.model, dial), length)
+    listed, length = _listed_values(plan, start.model, dial), _length(plan, start.model)
+    values = dials.rungs(type(start.settings), dial, listed, length)
     valid = {value: spec for value in values if (spec := with_dial(plan, start, dial, value))}
     return Ladder(next(iter(valid.values())), dial, tuple(valid), plan) if valid else None
+
+
+def _listed_values(plan: Plan, model: str, dial: str) -> list[float]:
+    values = (getattr(spec.settings, dial) for spec in plan.specs if spec.model == model)
+    return [value for value in values if value is not None]
+
+
+def _length(plan: Plan, model: str) -> int:
+    return plan.models[model].codec.layout.length
 
 
 def _cheaper(one: Row, other: Row) -> bool:

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from harness.runner.plan import Plan
-from harness.runner.search.ladders import COUNTS, Ladder, Probed, count_of, ladders_of, listed_values
+from harness.runner.search.ladders import COUNTS, Ladder, Probed, count_of, ladders_of
 from harness.runner.search.probes import Probes
 from harness.store.columns import Row, merit
 from harness.store.matching import MOST_RIVALS, MOST_TARGETS, comparable, is_scored, reaches
@@ -86,15 +86,12 @@ def _targets(own: Probed, metric: str) -> dict[CellSpec, Row]:
 
 def _next_value(ladder: Ladder, probed: Probed, targets: list[Row]) -> float | None:
     """From the cheap end, since quality need not rise steadily: a dial may reach a score and then lose it."""
-    plan, tried, model = ladder.plan, ladder.tried(probed), ladder.foot.model
-    metric, length = plan.task.metric, plan.models[model].codec.layout.length
+    tried, metric = ladder.tried(probed), ladder.plan.task.metric
 
     def enough(value: float, last: Row) -> bool:
-        beyond_the_suite = value >= max(listed_values(plan, model, ladder.dial), default=value)
-        if beyond_the_suite and count_of(last, "nfe") > length:
-            return True
         no_dearer = [row for row in tried.values() if count_of(row) <= count_of(last)]
-        return all(any(reaches(row, target, metric) for row in no_dearer) for target in targets)
+        reached = all(any(reaches(row, target, metric) for row in no_dearer) for target in targets)
+        return reached or ladder.far_enough(value, last)
 
     if (rung := ladder.next_rung(tried, enough)) is not None:
         return rung
