@@ -132,6 +132,7 @@ def _conditions(plan: Plan, cell: Cell, measured: Measured) -> dict[str, Any]:
         "samples": len(cell.inputs) * workload.seeds,
         "seeds": workload.seeds,
         "trained": loaded.trained,
+        "searched": cell.searched,
         "gpu_uuid": of_workers("uuid"),
         **{key: of_workers(key) for key in ("engine", "precision", "device", "node")},
     }
