@@ -32,7 +32,8 @@ def _start(folder: Path, suite: dict[str, Any], *options: str, threads: int = 1)
 
 def workers(folder: Path) -> None:
     grid = {"settings": {"steps": [4, 6, 8, 10], "temperature": [0.5, 0.7, 1.0]}}
-    suite = {"extends": "demo", "only": ["mdlm", "duo"], "budgets": None, "samples": 1280, "repeats": 1}
+    suite = {"extends": "demo", "only": ["mdlm", "duo"], "budgets": None, "search": False}
+    suite |= {"samples": 1280, "repeats": 1}
     seconds = {}
     for count in (1, 2):
         start, own = time.perf_counter(), suite | {"workers": count, "models": {"mdlm": grid, "duo": grid}}
