@@ -53,11 +53,13 @@ class Graphs:
         with torch.cuda.stream(self._stream):  # compiles and autotunes, which a capture may not
             leaves = tree_leaves(run())
         caches = (each for each in leaves if isinstance(each, Cache))
-        in_order = iter([homes.setdefault((place, cache.shape), cache) for place, cache in enumerate(caches)])
+        own_homes = {(key := (index, cache.shape)): homes.get(key, cache) for index, cache in enumerate(caches)}
+        in_order = iter(own_homes.values())
         copied_out = all(each is None or isinstance(each, Tensor | Cache) for each in leaves)
         graph = torch.cuda.CUDAGraph()
         with _no_collection(), torch.cuda.graph(graph, self._shared_pool if copied_out else None, self._stream):
             outputs = tree_map_only(Cache, lambda cache: next(in_order).copy_(cache), run())
+        homes.update(own_homes)  # only now, or a capture that ran out of memory would keep them
         self.count += 1
         self.seconds += time.perf_counter() - start
         return _Captured(graph, inputs, outputs)

@@ -21,6 +21,8 @@ from harness.measure.flops import FlopCounter
 # The size of the difference from eager, as a share of the size of the output.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
 _MOST_CHANGED_IDS = 0.1  # rounding can tip a near tie
+# A network is compared again at these calls of one shape. Its first input can hide a fault, as all masks do.
+_RECHECKED = (4, 16, 64)
 _COMPARED_AT_ONCE = 2**26  # numbers
 
 
@@ -50,6 +52,7 @@ class _Auditor:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.total = engine, Cost()
         self._known: dict[Hashable, Cost] = {}
+        self._calls: Counter[Hashable] = Counter()
         self._counting: Counter[str] | None = None  # set during an eager run for counting
         self._running = False
 
@@ -65,7 +68,8 @@ class _Auditor:
             if function.mark.part and _has_nan(args):
                 raise AuditError(f"{function.name} was given NaN logits")
             copies = None
-            if key not in self._known:
+            self._calls[key] += 1
+            if key not in self._known or (self.engine.tuned and function.mark.role and self._calls[key] in _RECHECKED):
                 cost = self._known[key] = Cost()
                 with FlopCounter() as counter:
                     expected = self._count(function, *(copies := _copied(args, kwargs)), cost.calls)

@@ -194,4 +194,6 @@ def aligned(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]
 
 def table(rows: int, width: int) -> nn.Embedding:
     """An embedding whose rows start near unit length."""
-    return nn.Embedding.from_pretrained(torch.randn(rows, width) * width**-0.5, freeze=False)
+    embedding = nn.Embedding(rows, width)
+    embedding.weight.data *= width**-0.5
+    return embedding

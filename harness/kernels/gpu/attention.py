@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.kernels.attention import Heads, KeysAndValues, Rotation, Sight
 from harness.kernels.gpu.attention_kernel import attention_kernel, rotation_kernel
-from harness.kernels.gpu.launch import early_start
+from harness.kernels.gpu.launch import early_start, has_ample_shared_memory
 
 _WIDEST_HEAD = 128
 _LONG = 128  # beyond this length, keys are normed and rotated once, in a launch of their own, and read back
@@ -28,6 +28,8 @@ def tiles_for(rows: int, length: int, cached: int, head_bytes: int) -> Tiles:
     most = min(_TILE_BYTES // triton.next_power_of_2(head_bytes), 128)
     queries = min(max(triton.next_power_of_2(length), 16), most, 64)
     slots = max(triton.next_power_of_2(cached), 16)
+    if not has_ample_shared_memory():
+        return Tiles(min(queries, 32), min(slots, most, 64), stages=1)
     if slots <= most:
         return Tiles(queries, slots, stages=1)
     # With rows enough to fill the device, smaller tiles let more programs share each processor.

@@ -8,7 +8,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.kernels.gpu.launch import Pointer, Value, early_start, fetch_early, wait_for_inputs
+from harness.kernels.gpu.launch import (
+    Pointer,
+    Value,
+    early_start,
+    fetch_early,
+    has_ample_shared_memory,
+    wait_for_inputs,
+)
 
 
 class Tiles(NamedTuple):
@@ -31,7 +38,7 @@ _MOST_WEIGHTS = 2**22  # a larger map is bound by memory, which cuBLAS keeps as 
 def tiles_for(rows: int, columns: int, depth: int) -> Tiles | None:
     """A rule on the shape that is served, and on nothing else."""
     choices = next((own for most, own in _TILES.items() if rows <= most), None)
-    if choices is None or columns * depth > _MOST_WEIGHTS:
+    if choices is None or not has_ample_shared_memory() or columns * depth > _MOST_WEIGHTS:
         return None
     return choices[0 if columns > depth else 1 if columns == depth else 2]
 

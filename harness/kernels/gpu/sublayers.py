@@ -22,9 +22,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def linear_gelu(x: Tensor, layer: nn.Linear, gelu: nn.GELU) -> Tensor:
     """cuBLAS has only the tanh form. It is within 5e-4 of the exact one, so it stands in for that in bfloat16 alone."""
-    if (thin := thin_linear(x, layer.weight, layer.bias, gelu.approximate)) is not None:
+    form = "tanh" if x.dtype == torch.bfloat16 else gelu.approximate
+    if (thin := thin_linear(x, layer.weight, layer.bias, form)) is not None:
         return thin[0]
-    if layer.bias is None or not x.is_cuda or (gelu.approximate == "none" and x.dtype != torch.bfloat16):
+    if layer.bias is None or not x.is_cuda or form != "tanh":
         return NotImplemented
     return torch._addmm_activation(layer.bias, x.flatten(0, 1), layer.weight.T, use_gelu=True).unflatten(0, x.shape[:2])
 
@@ -78,7 +79,8 @@ def _add_and_norm(
     wait_for_inputs(EARLY)
     positions, columns = tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)[:, None], tl.arange(0, BLOCK)[None, :]
     inside = (positions < count) & (columns < WIDTH)
-    own, control = positions.to(tl.int64) * WIDTH + columns, positions // length * CONTROL_STRIDE + columns
+    own = positions.to(tl.int64) * WIDTH + columns
+    control = (positions // length).to(tl.int64) * CONTROL_STRIDE + columns
     # All loads come before the sums, so that they are in flight together.
     x = tl.load(x_at + own, inside, 0).to(tl.float32)
     factor = tl.load(weight_at + columns, columns < WIDTH, 0).to(tl.float32)
