@@ -67,8 +67,12 @@ def main() -> None:
         own, rival = cells["ours", size], cells["generate", size]
         faults = "; ".join(each["reason"] for each in (own, rival) if each["status"] != "ok")
         ratio = None if faults else rival["seconds"] / own["seconds"]
-        rows.append([size, own["precision"], own["tokens"], rival["tokens"], own["seconds"], rival["seconds"], ratio, faults])
-    print_table(["Batch", "Precision", "Our tokens", "Its tokens", "Our seconds", "Its seconds", "Speed-up", "Faults"], rows)
+        rows.append(
+            [size, own["precision"], own["tokens"], rival["tokens"], own["seconds"], rival["seconds"], ratio, faults]
+        )
+    print_table(
+        ["Batch", "Precision", "Our tokens", "Its tokens", "Our seconds", "Its seconds", "Speed-up", "Faults"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,14 @@ network:
 batch_sizes: 1
 samples: 1
 repeats: 3
-on_cpu: {network.depth: 1, network.width: 256, network.heads: 2, network.mlp_width: 768, task.prompt_length: 64, task.length: 64, models.llada.settings.steps: [64, 16]}
+on_cpu:
+  task.prompt_length: 64
+  task.length: 64
+  network.depth: 1
+  network.width: 128
+  network.heads: 2
+  network.mlp_width: 384
+  models.llada.settings.steps: [64, 16]
 models:
   llada:
     label: LLaDA

@@ -12,6 +12,7 @@ from harness.data.yaml_reader import MOST_NESTING, parse_yaml
 from harness.errors import InputError
 from harness.schema import unknown
 from harness.suite import registry
+from harness.suite.hub_ids import is_hub_id
 from harness.suite.questions import departures_of
 from harness.suite.schema import RANDOM, Suite
 from harness.suite.statements import Key, leaves, merged
@@ -124,6 +125,13 @@ def _anchored(path: Any, folder: Path) -> Any:
     return str(folder / os.path.expanduser(path)) if isinstance(path, str) else path  # noqa: PTH111
 
 
+def _anchored_weights(name: str, folder: Path) -> Any:
+    """A hub id is spelled out only where the current folder would make a path of it."""
+    if not is_hub_id(name, folder):
+        return _anchored(name, folder)
+    return name if is_hub_id(name) else {"hub": name}
+
+
 def _anchor_task(task: Any, folder: Path) -> Any:
     """A judge or a tokenizer may be a hub id, so it is a path only if there is one of its name."""
     if not isinstance(task, dict):
@@ -148,9 +156,9 @@ def _anchor_paths(entry: Any, folder: Path) -> Any:
         return entry
     entry = dict(entry)
     if isinstance(weights := entry.get("weights"), str):
-        entry["weights"] = RANDOM if weights.lower() == RANDOM else _anchored(weights, folder)
+        entry["weights"] = RANDOM if weights.lower() == RANDOM else _anchored_weights(weights, folder)
     if isinstance(draft := entry.get("draft"), str):
-        entry["draft"] = _anchored(draft, folder)
+        entry["draft"] = _anchored_weights(draft, folder)
     if ".py:" in str(entry.get("method")):
         entry["method"] = _anchored(entry["method"], folder.resolve())
     return entry | ({"task": _anchor_task(entry["task"], folder)} if "task" in entry else {})

@@ -22,7 +22,7 @@ def parameters_made_on(device: torch.device, dtype: torch.dtype) -> Iterator[Non
             return parameter
         return nn.Parameter(parameter.detach().to(device, dtype), parameter.requires_grad)
 
-    with register_module_parameter_registration_hook(convert):
+    with register_module_parameter_registration_hook(convert):  # type: ignore[arg-type]
         yield
 
 

@@ -6,8 +6,7 @@ from tokenizers import Tokenizer, decoders
 
 from harness.data.files import read_text
 from harness.errors import InputError
-
-OLD_NAMES = {"gpt2": "openai-community/gpt2", "bert-base-uncased": "google-bert/bert-base-uncased"}
+from harness.suite.hub_ids import OLD_NAMES
 
 
 def download(repository: str, patterns: list[str], revision: str | None = None) -> Path:

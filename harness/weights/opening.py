@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +9,11 @@ from harness.data.text import TaskCodec
 from harness.errors import InputError
 from harness.method import Sampler
 from harness.suite import registry
+from harness.suite.hub_ids import is_hub_id
 from harness.suite.schema import HubFolder
 from harness.weights import hub
 from harness.weights.checkpoint import BESIDE_CONFIG, PROGRESS, Checkpoint, holds_checkpoint, read_checkpoint
 from harness.weights.foreign import Importer
-
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
-_FILE_SUFFIXES = (".pt", ".ckpt", ".bin", ".safetensors", ".json", ".yaml", ".yml")
-_FOLDER_NAMES = ("checkpoints", "weights", "models", "runs", "out")
 
 
 def open_checkpoint(source: str | HubFolder, method: str | None, task_codec: TaskCodec | None) -> Checkpoint:
@@ -46,7 +42,7 @@ def with_draft(target: Checkpoint, draft: Checkpoint, method: str | None, where:
 def on_hub(source: str | HubFolder) -> HubFolder | None:
     if isinstance(source, HubFolder):
         return source
-    return HubFolder(hub=source) if _is_hub_id(source) else None
+    return HubFolder(hub=source) if is_hub_id(source) else None
 
 
 def local_folder(path: str | Path) -> Path:
@@ -60,14 +56,6 @@ def local_folder(path: str | Path) -> Path:
     if (folder / PROGRESS).exists() and not holds_checkpoint(folder):
         raise InputError(f"{folder}: training has not finished; run `ncm-bench train` again to resume it")
     return folder
-
-
-def _is_hub_id(name: str) -> bool:
-    """A mistyped path must not leave the machine, so anything that could be one counts as one."""
-    first = name.partition("/")[0]
-    if Path(first).exists() or first in _FOLDER_NAMES or name.endswith(_FILE_SUFFIXES):
-        return False
-    return name in hub.OLD_NAMES or _HUB_ID.fullmatch(name) is not None
 
 
 def _open_on_hub(source: HubFolder, method: str | None, task_codec: TaskCodec | None) -> Checkpoint:

@@ -9,15 +9,17 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 import torch
+from commands import write_suite
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models
 
 import ncm
 from harness.data.text import Layout
 from harness.errors import InputError
+from harness.suite.file import load_suite
 from harness.suite.schema import HubFolder
 from harness.weights.checkpoint import Checkpoint, write_checkpoint
-from harness.weights.opening import open_checkpoint
+from harness.weights.opening import on_hub, open_checkpoint
 
 NCM_CONFIG = {
     "depth": 1,
@@ -206,3 +208,14 @@ def test_an_error_of_the_http_client_becomes_a_message(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
     with pytest.raises(InputError, match="ProxyError"):
         open_checkpoint("lab/models", None, None)
+
+
+def test_a_suite_file_tells_hub_ids_from_paths_beside_it(tmp_path, monkeypatch):
+    for folder in ("suite/mine", "elsewhere/google"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    names = {"owner/name": True, "google/t5": True, "mine/typo": False, "./owner/name": False, "checkpoints/ar": False}
+    for name, remote in names.items():
+        model = load_suite(str(write_suite(tmp_path / "suite", {"m": {"weights": name, "draft": name}}))).models["m"]
+        assert model.weights == model.draft
+        assert on_hub(model.weights) == (HubFolder(hub=name) if remote else None)
