@@ -15,6 +15,8 @@ def dry_run(suite: Suite, input_file: str | None, weights: Path | None) -> Itera
     """A suite that needs nothing from the hub is checked in full, weights and data too."""
     sources = {name: weights_of(suite, name, weights) for name in suite.models}
     downloads = [f"{name}: {hub}" for name, source in sources.items() if (hub := on_hub(source))]
+    drafts = {name: model.draft and on_hub(model.draft) for name, model in suite.models.items()}
+    downloads += [f"{name}'s draft: {hub}" for name, hub in drafts.items() if hub]
     for name, source in sources.items():
         task = suite.make_task(name)
         task = task.with_input(input_file) if input_file and not suite.models[name].task else task
@@ -29,5 +31,7 @@ def dry_run(suite: Suite, input_file: str | None, weights: Path | None) -> Itera
     yield from (f"{number:>3} {label}" for number, label in enumerate(labels))
     if suite.budgets:
         yield "The budgets add the cells that they choose on validation inputs."
+    if suite.search and len(suite.models) > 1:
+        yield "The search for matched quality may add cells."
     yield "It would download, where they are not cached:" if downloads else "It would download nothing."
     yield from (f"    {each}" for each in dict.fromkeys(downloads))
