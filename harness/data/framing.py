@@ -94,13 +94,13 @@ class Stops:
         counts = range(len(ids))
         if self._holds_one(ids):
             ids = ids[: bisect_left(counts, True, key=lambda count: self._holds_one(ids[:count]))]
-        elif not any(each in (text := self._tokenizer.decode(ids)) for each in self._strings):
-            return ids, text
+        elif not self._holds_one(ids, skip_special_tokens=True):
+            return ids, self._tokenizer.decode(ids)
         text = self._tokenizer.decode(ids)
         text = text[: min((text.index(each) for each in self._strings if each in text), default=None)]
         needed = bisect_left(counts, True, key=lambda count: self._tokenizer.decode(ids[:count]).startswith(text))
         return ids[:needed], text
 
-    def _holds_one(self, ids: list[int]) -> bool:
-        text = self._tokenizer.decode(ids, skip_special_tokens=False)
+    def _holds_one(self, ids: list[int], skip_special_tokens: bool = False) -> bool:
+        text = self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
         return any(each in text for each in self._strings)

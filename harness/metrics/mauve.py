@@ -47,7 +47,7 @@ def embed(texts: Sequence[str], judge: str) -> np.ndarray:
     rows = [
         ids[: min(loaded.window, MOST_TOKENS)] or [loaded.tokenizer.eos_token_id or 0] for ids in loaded.encode(texts)
     ]
-    states = {}
+    states: dict[int, np.ndarray] = {}
     for batch in loaded.batches([len(row) for row in rows]):
         hidden = loaded.hidden(loaded.padded([rows[number] for number in batch], 0))
         last = hidden[range(len(batch)), [len(rows[number]) - 1 for number in batch]]
