@@ -1,12 +1,15 @@
 """The tokens and the calls that the samplers of LLaDA, Dream and Fast-dLLM gave on tiny checkpoints."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
+from commands import measure
 from kernel_cases import on_kernels
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from harness.engine.engine import Engine
 from harness.measure.audit import audit
@@ -85,3 +88,29 @@ def test_the_caches_give_the_authors_tokens_on_interpreted_kernels(shared, famil
     with on_kernels(model) as routes:
         assert generate(model, padded(model, prompts[:1]), cases[name]) == cases[name]["tokens"][:1]
     assert routes["attend"] == {"kernel"}
+
+
+def test_a_suite_needs_only_the_weights_and_their_tokenizer(shared, tmp_path):
+    _, prompts, cases = fixture(shared, "llada")
+    folder = shutil.copytree(shared / "fixtures/llada", tmp_path / "llada", copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    tokenizer = Tokenizer(models.WordLevel({f"w{index}": index for index in range(128)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    lines = (json.dumps({"q": text, "a": "w1"}) for text in tokenizer.decode_batch(prompts))
+    (tmp_path / "questions.jsonl").write_text("\n".join(lines))
+    (tmp_path / "suite.yaml").write_text(
+        """
+task: {kind: pairs, test: questions.jsonl, source: q, target: a, prompt_length: 24, length: 24}
+batch_sizes: 3
+precision: float32
+models:
+  fast: {weights: llada, settings: {order: confidence, block: 8, threshold: 0.9, cache: prefix, temperature: 0}}
+"""
+    )
+    run, case = (
+        measure(tmp_path / "suite.yaml", tmp_path / "run", overrides=[("repeats", 1)]),
+        cases["threshold_prefix_cache"],
+    )
+    assert list(run.samples["output"]) == tokenizer.decode_batch(case["tokens"])
+    assert (list(run.results["status"]), list(run.results["nfe"])) == (["ok"], [calls_in_a_batch(case)])
