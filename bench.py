@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from harness.store.folder import Run
+    from harness.suite.collection import Collection
 
 app = typer.Typer(
     help="Benchmark text samplers under one batch, NFE and timing protocol.",
@@ -86,6 +87,14 @@ def _overrides(assignments: list[str] | None, **flags: Any) -> list[tuple[str, A
     return [*map(parse_assignment, assignments or []), *given]
 
 
+def _refuse_a_collection(name: str, command: str) -> None:
+    from harness.suite.collection import load_collection
+
+    if collection := load_collection(name):
+        parts = ", ".join(collection.suites)
+        raise InputError(f"{name} is a collection, and `{command}` takes one suite; give one of {parts}")
+
+
 @contextmanager
 def _resumable(*more_words: object) -> Iterator[None]:
     """Says how to go on after Ctrl-C, a scheduler's SIGTERM, a full disk or the loss of every worker."""
@@ -126,10 +135,17 @@ def run(
 ) -> None:
     """Measure a suite's models, and write a run folder with its report."""
     from harness.store.folder import check_free, check_writable, default_folder
+    from harness.suite.collection import load_collection
     from harness.suite.file import load_suite
 
     flags = {"samples": samples, "batch_sizes": batch_size or None, "repeats": repeats, "seed": seed, "engine": engine}
     overrides = _overrides(assignments, **flags)
+    if collection := load_collection(suite, overrides):
+        if input_file:
+            raise InputError(f"--input is for one task, and {collection.name} has several; run one of its suites")
+        switches = {"local": local, "resume": resume, "profile": profile, "dry_run": dry_run}
+        _run_collection(collection, overrides, models, weights, out, address, mlflow=not no_mlflow, **switches)
+        return
     loaded = load_suite(suite, overrides, models)
     folder = out or default_folder(loaded.name, resume)
     if resume:
@@ -161,6 +177,49 @@ def run(
         raise typer.Exit(1)
 
 
+def _run_collection(
+    collection: "Collection",
+    overrides: list[tuple[str, Any]],
+    models: str | None,
+    weights: Path | None,
+    out: Path | None,
+    address: str | None,
+    **flags: bool,
+) -> None:
+    from harness.commands.collection import contents_of, dry_run_parts, run_parts
+    from harness.store.collection import check_open_to, latest_folder
+    from harness.store.folder import default_folder
+    from harness.suite.collection import is_shrunk, parts_of
+    from harness.workers.selection import open_executor
+    from reports.page.report import render
+    from reports.terminal.results import print_claims
+
+    resume, dry_run, console = flags["resume"], flags["dry_run"], _console()
+    folder = out or (latest_folder(collection.name) if resume else default_folder(collection.name, resume))
+    if flags["mlflow"] and not dry_run:
+        require("mlflow", "add --no-mlflow")
+    with _resumable(*["--out", folder] * (not out), *["--resume"] * (not resume)):
+        with open_executor(flags["local"] or dry_run, None if dry_run else address) as executor:
+            parts = parts_of(collection, overrides, models, weights, executor.has_gpu)
+            contents = contents_of(collection, parts, is_shrunk(collection, weights, executor.has_gpu))
+            check_open_to(folder, contents, resume)
+            if dry_run:
+                print("\n".join(dry_run_parts(contents, parts, weights)))
+                return
+            finished = run_parts(contents, parts, weights, folder, executor, console, flags["profile"], resume)
+            runs = []
+            for result, own in finished:
+                _publish(result, own, console, flags["mlflow"])
+                runs.append(result)
+        try:
+            print_claims(runs, contents.notes, console)
+        finally:
+            page = render([folder])
+        console.print(f"\nReport of all parts: {page}", soft_wrap=True)
+    if any((each.results["status"] == "failed").any() for each in runs):
+        raise typer.Exit(1)
+
+
 def _publish(result: "Run", folder: Path, console: "Console", mlflow: bool) -> None:
     from reports.page.report import render
     from reports.terminal.results import print_results
@@ -184,9 +243,10 @@ def sync(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folder
     """Upload stored runs to MLflow. What it has already is not added again."""
     require("mlflow", "copy the run folder to a machine that has it")
 
+    from harness.store.collection import run_folders
     from harness.store.mlflow.sink import log_run
 
-    for folder in runs:
+    for folder in (own for each in runs for own in run_folders(each)):
         print(log_run(folder).sentence)
 
 
@@ -206,6 +266,7 @@ def train(
     from harness.store.folder import check_writable
     from harness.suite.file import load_suite
 
+    _refuse_a_collection(suite, "train")
     overrides = _overrides(assignments, seed=seed, **{"train.engine": engine})
     loaded = load_suite(suite, overrides, models)
     folder = out or loaded.default_weights_folder()
@@ -232,6 +293,7 @@ def check(suite: SuiteName, models: Models = None, engine: Engine = None, assign
     from harness.commands.check import check_suite
     from harness.suite.file import load_suite
 
+    _refuse_a_collection(suite, "check")
     failed = False
     for finding in check_suite(load_suite(suite, _overrides(assignments, engine=engine), models)):
         print(finding, flush=True)
@@ -271,7 +333,7 @@ def sample(
 
 @app.command(cls=_Command)
 def score(
-    metric: Annotated[str, Option(help="bleu, chrf, rouge, gen_ppl, entropy or solved.")],
+    metric: Annotated[str, Option(help="bleu, chrf, rouge, exact, gen_ppl, mauve, entropy or solved.")],
     outputs: Annotated[Path, Option(help="One output a line, or a table with an `output` column.")],
     references: Annotated[
         list[Path] | None, Option(help="Likewise; repeatable. For gen_ppl and entropy: real text.")
@@ -281,13 +343,16 @@ def score(
     protocol: Annotated[str, Option(help="For gen_ppl: pooled or mdlm.")] = "pooled",
     length: Annotated[int | None, Option(min=2, help="For the mdlm protocol: the generator's length.")] = None,
     tokenizer: Annotated[str | None, Option(help="Whose ids entropy, repetition and duplication count.")] = None,
+    pattern: Annotated[
+        str | None, Option(help="For exact: a regular expression whose last match is the answer.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score anyone's outputs."""
     from harness.metrics.scoring import score_files
     from reports.terminal.scores import score_lines
 
-    record = score_files(metric, outputs, references or [], judge, protocol, length, tokenizer, cell)
+    record = score_files(metric, outputs, references or [], judge, protocol, length, tokenizer, cell, pattern=pattern)
     print(json.dumps(record, indent=2) if as_json else "\n".join(score_lines(record)))
 
 
@@ -380,11 +445,15 @@ def baseline(run: Annotated[str, Argument(metavar="RUN", help="A run folder or a
 def list_built_in() -> None:
     """List the suites, methods and kinds of task."""
     from harness.suite import registry
+    from harness.suite.collection import built_in_collections, load_collection
     from harness.suite.file import built_in_suites, load_suite
 
     print("Suites")
     for suite in map(load_suite, built_in_suites()):
         print(f"  {suite.name:<22}{suite.description}\n  {'':<22}models: {', '.join(suite.models)}")
+    print("Collections, which run several suites")
+    for each in filter(None, map(load_collection, built_in_collections())):
+        print(f"  {each.name:<22}{each.description}\n  {'':<22}suites: {', '.join(each.suites)}")
     print(f"Methods\n  {', '.join(registry.names('method'))}\nKinds of task\n  {', '.join(registry.names('task'))}")
 
 

@@ -16,7 +16,9 @@ from typing import Any
 import pandas as pd
 
 from harness.errors import ERROR_FILE, InputError, StoppedError
+from harness.store.collection import latest_folder, read_contents, run_folders
 from harness.store.folder import REPORT_FILE, default_folder, is_unfinished, read_run
+from harness.suite.collection import load_collection
 from harness.system.common_names import ROOT
 
 
@@ -43,6 +45,8 @@ def run(
             file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".yaml", prefix=".suite-", dir="."))
             Path(file.name).write_text(_yaml({"name": name, **suite}), encoding="utf-8")
             suite = file.name
+        if not out and options.get("resume") and (collection := load_collection(str(suite))):
+            out = latest_folder(collection.name)
         folder = Path(out or default_folder(name, bool(options.get("resume"))))
         options |= {"out": folder, "no_mlflow": not mlflow, "set": [f"{k}={_yaml(v)}" for k, v in (set or {}).items()]}
         refusal = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ncm-bench-")), "error.json")
@@ -52,7 +56,11 @@ def run(
     sys.stderr.write(errors)
     if status not in (0, 1) or not (folder / REPORT_FILE).exists() or is_unfinished(folder):
         raise StoppedError(f"the run in {folder} did not finish; call again with out={str(folder)!r} and resume=True")
-    results = read_run(folder).results
+    if read_contents(folder):
+        results = pd.concat([read_run(own).results.assign(part=own.name) for own in run_folders(folder)])
+        results = results.reset_index(drop=True)
+    else:
+        results = read_run(folder).results
     results.attrs["folder"] = str(folder)
     return results
 

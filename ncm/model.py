@@ -114,6 +114,9 @@ class NCM(Method):
             latent = level.added(latent, entries)
             yield Decision(logits, codes, latent)
 
+    def reconstruct(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return self.tokenizer.reconstruct(tokens)
+
     def read_out(self, latent: Tensor, settings: NCMSettings) -> Tensor:
         return self.picker.pick_in_order(self.tokenizer.logits(latent), settings.penalties)
 

@@ -65,16 +65,20 @@ class Tokenizer(nn.Module):
         logits = self.logits(embedded + (latent - embedded.detach()))
         return F.cross_entropy(logits.flatten(0, 1).float(), tokens.flatten()) + _COMMITMENT * commitment + fit
 
+    def reconstruct(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """`tokens` after encoding and decoding, and for each codebook a flag on every entry that they use."""
+        codes = self.encode(tokens)
+        used = [
+            own.flatten().bincount(minlength=len(level.counts)) > 0
+            for level, own in zip(self.levels, codes, strict=True)
+        ]
+        return self.logits(self.latents(codes)[-1]).argmax(-1), used
+
     def summary(self, tokens: Tensor) -> dict[str, float]:
         """The percentages of `tokens` recovered exactly, and of codebook entries that they use."""
-        used = [torch.zeros_like(level.counts) for level in self.levels]
-        recovered = 0
-        for rows in tokens.split(_SUMMARY_BATCH):
-            codes = self.encode(rows)
-            recovered += int((self.logits(self.latents(codes)[-1]).argmax(-1) == rows).sum())
-            for seen, own in zip(used, codes, strict=True):
-                seen[own] = 1
-        return {"exact_recovery": 100 * recovered / tokens.numel(), "codebook_use": 100 * float(torch.cat(used).mean())}
+        decoded, flags = zip(*map(self.reconstruct, tokens.split(_SUMMARY_BATCH)), strict=True)
+        recovered, used = int((torch.cat(decoded) == tokens).sum()), torch.stack(list(map(torch.cat, flags))).any(0)
+        return {"exact_recovery": 100 * recovered / tokens.numel(), "codebook_use": 100 * float(used.float().mean())}
 
     def _embed(self, tokens: Tensor) -> Tensor:
         x = self.embedding(tokens)

@@ -8,20 +8,21 @@ on_cpu:
   batch_sizes: 1
   repeats: 1
   models.mdlm.settings.steps: 4
-  models.duo.settings.steps: 4
+  models.duo.settings: {steps: 4, tail: draw, posterior: [mixture, full]}
+  models.distilled_duo.settings.steps: 4
 models:
   ncm: {weights: random}
   ar: {weights: random}
   mdlm:
     weights: {hub: kuleshov-group/mdlm-owt}
-    settings: {steps: 1024}
+    settings: {steps: [8, 31, 128, 1024]}
   duo:
     weights: {hub: s-sahoo/duo}
-    settings: {steps: 1024, tail: draw, posterior: [mixture, full]}
+    settings: [{steps: [8, 30, 128, 1024], tail: draw}, {steps: 1024, tail: draw, posterior: full}]
   distilled_duo:
     weights: {hub: s-sahoo/duo-distilled}
     config: {qk_norm: false, gelu: tanh, attention_bias: false, norm_bias: false, final_norm_bias: false}
-    settings: {steps: 4, tail: draw}
+    settings: {steps: [1, 4, 16], tail: draw}
 claims:
   source: the NCM paper (arXiv 2610.14162), by way of summaries of it
   rows:
@@ -34,3 +35,5 @@ claims:
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 1024, posterior: mixture}}, published: 10,
        note: "Against the fast, exact form of that sampler."}
     - {measure: speed_up, of: ncm, over: ar, published: null}
+    - {measure: exact_recovery, of: ncm, published: 99.99}
+    - {measure: codebook_use, of: ncm, published: 83.1}

@@ -13,3 +13,4 @@ claims:
     - {measure: solved, of: fmlm, published: 92.8, nfe: 16}
     - {measure: solved, of: {model: duo, settings: {steps: 128, tail: draw}}, published: 84.7, nfe: 128}
     - {measure: solved, of: ar, published: 5.1, nfe: 128}
+    - {measure: exact_recovery, of: ncm, published: 100, note: "The paper's codebook use is 80 to 84%."}

@@ -22,3 +22,4 @@ claims:
     - {measure: solved, of: ar, published: 1.0, nfe: 128}
     - {measure: speed_up, of: *hard, over: fmlm, published: null}
     - {measure: speed_up, of: *hard, over: ar, published: null}
+    - {measure: exact_recovery, of: ncm, published: 100, note: "The paper's codebook use is 80 to 84%."}

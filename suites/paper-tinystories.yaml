@@ -18,9 +18,11 @@ claims:
     - {measure: gen_ppl, of: ncm, published: 15.54, note: &readme "From the authors' README."}
     - {measure: entropy, of: ncm, published: 3.97, note: *readme}
     - {measure: gen_ppl, of: ar, published: 8.89, note: &hearsay "A third party's account of the paper."}
-    - {measure: gen_ppl, of: mdlm, published: 17.89, note: *hearsay}
-    - {measure: gen_ppl, of: {model: duo, settings: {tail: draw}}, published: 19.63, note: *hearsay}
-    - {measure: gen_ppl, of: fmlm, published: 15.43, note: *hearsay}
+    - {measure: gen_ppl, of: {model: mdlm, settings: {steps: 128}}, published: 17.89, note: *hearsay}
+    - {measure: gen_ppl, of: {model: duo, settings: {steps: 128, tail: draw}}, published: 19.63, note: *hearsay}
+    - {measure: gen_ppl, of: {model: fmlm, settings: {jumps: 32}}, published: 15.43, note: *hearsay}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: full}}, published: null}
     - {measure: speed_up, of: ncm, over: {model: duo, settings: {steps: 128, posterior: mixture}}, published: null}
     - {measure: speed_up, of: ncm, over: ar, published: null}
+    - {measure: exact_recovery, of: ncm, published: 99.98}
+    - {measure: codebook_use, of: ncm, published: 90.1}

@@ -8,9 +8,9 @@ models:
   ncm:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: wmt14}
     settings:
-      - {soft: false, temperature: 0, guidance: [0, 1]}
-      - {soft: true, guidance: [0, 1]}
-      - {soft: false, temperature: 0.5, candidates: 12}
+      - {soft: false, temperature: 0, guidance: [0, 0.5, 1, 1.5, 2]}
+      - {soft: true, guidance: [0, 0.5, 1, 1.5, 2]}
+      - {soft: false, temperature: 0.5, candidates: [1, 2, 4, 8, 12]}
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 64, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128, tail: draw}}
@@ -29,3 +29,5 @@ claims:
     - {measure: bleu_lower, of: e2d2, published: 24.8, nfe: 64}
     - {measure: speed_up, of: *hard, over: e2d2, published: null}
     - {measure: speed_up, of: *hard, over: ar, published: null}
+    - {measure: exact_recovery, of: ncm, published: 98.79}
+    - {measure: codebook_use, of: ncm, published: 61.9}

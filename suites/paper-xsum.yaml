@@ -9,8 +9,8 @@ models:
     weights: {hub: hazyresearch/ncm-checkpoints, subfolder: xsum}
     settings:
       - {soft: false, temperature: 0, frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
-      - {soft: true, guidance: [0, 0.5], frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
-      - {soft: false, temperature: 0.5, candidates: 16, frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
+      - {soft: true, guidance: [0, 0.25, 0.5, 1, 1.5, 2], frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
+      - {soft: false, temperature: 0.5, candidates: [1, 2, 4, 8, 16], frequency_penalty: 2, frequency_deficit: 1, adjacency_penalty: 5}
   ar: {weights: random, settings: {temperature: 0}}
   mdlm: {weights: random, settings: {steps: 48, order: confidence, temperature: 0}}
   duo: {weights: random, settings: {steps: 128, tail: draw}}
@@ -28,3 +28,5 @@ claims:
     - {measure: speed_up, of: *hard, over: aurora, published: 31,
        note: "Against our AURORA-style model, built from a second-hand account, with 43 steps for each block."}
     - {measure: speed_up, of: *hard, over: ar, published: null}
+    - {measure: exact_recovery, of: ncm, published: 99.79}
+    - {measure: codebook_use, of: ncm, published: 86.2}

@@ -12,6 +12,7 @@ from harness.errors import InputError, StoppedError
 from harness.measure.measured import Measured
 from harness.metrics.score import Score
 from harness.runner.cited_cells import cited_cells
+from harness.runner.diagnostics import diagnostics
 from harness.runner.heats import Heat, heats_of, work_items
 from harness.runner.plan import Plan
 from harness.runner.progress_bar import ProgressBar
@@ -58,6 +59,8 @@ def run_plan(
                 plan, info = job.begin(plan, info, setups[0].device)
             job.measure(plan, profile)
             real = real_text_scores(plan, handles[0])
+            bar.show("scoring levels, tokenizers and other judges")
+            info = info | diagnostics(plan, journal.entries(), handles[0])
         bar.show("writing the run folder")
         return job.write(plan, info, real)
 

@@ -1,7 +1,8 @@
 """Published claims against what the run measured."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 from harness.metrics.score import Score
@@ -14,6 +15,13 @@ from reports.cells import RANDOM_WEIGHTS, NamedCell
 
 REPRODUCED, NOT_REPRODUCED, NOT_TESTABLE, NO_CLAIM = "reproduced", "not reproduced", "not testable", "no claim"
 QUALITY_MARGIN, SPEED_MARGIN = 0.03, 0.25
+RECOVERY_MARGIN = 0.1  # percentage points; tokenizers recover nearly all, so 3% would confirm any of them
+EXACT_RECOVERY, CODEBOOK_USE, OTHER_JUDGES = "exact_recovery", "codebook_use", "other_judges"
+THROUGHPUT = "tokens_per_second"
+_NOT_COMPARABLE = {
+    CODEBOOK_USE: "it grows with the number of texts, and the source's is not known",
+    OTHER_JUDGES: "the source's judges are not known",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,10 @@ def verdicts(run: Run, cells: list[NamedCell]) -> list[Verdict]:
             found.append(Verdict(claim, cell, rival, None, NOT_TESTABLE, unusable))
         else:
             assert cell is not None
-            judged = _judge_speed(claim, cell, rival, terms) if rival else _judge_quality(claim, cell, terms)
+            if rival or claim["measure"] == THROUGHPUT:
+                judged = _judge_speed(claim, cell, rival, terms)
+            else:
+                judged = _judge_quality(claim, _with_diagnostics(run, cell), terms)
             found.append(Verdict(claim, cell, rival, *judged))
     return found
 
@@ -49,10 +60,18 @@ def published_points(run: Run) -> list[NamedCell]:
     """The first figures that the source gives for each model and settings, under a cell's column names."""
     points: dict[str, dict[str, Any]] = {}
     for claim in (run.info.get("claims") or {"rows": []})["rows"]:
-        if claim["measure"] != SPEED_UP and claim["published"]:
+        if claim["measure"] not in (SPEED_UP, EXACT_RECOVERY, *_NOT_COMPARABLE) and claim["published"]:
             point = points.setdefault(named(claim["of"]), {"model": claim["of"]["model"], "nfe": claim["nfe"]})
             point.setdefault(claim["measure"], claim["published"])
     return [NamedCell(point) for point in points.values()]
+
+
+def _with_diagnostics(run: Run, cell: NamedCell) -> NamedCell:
+    """With what the run worked out off the clock, as further columns."""
+    stored, metric = run.info.get("diagnostics", {}), run.info["task"]["metric"]
+    judged = [own.get(str(cell["cell"]), {}).get(metric) for own in stored.get("judges", {}).values()]
+    mean = {OTHER_JUDGES: fmean(judged)} if judged and None not in judged else {}
+    return replace(cell, row={**stored.get("tokenizers", {}).get(cell["model"], {}), **mean, **cell.row})
 
 
 def _unusable(choice: dict[str, Any], cell: NamedCell | None) -> str | None:
@@ -62,10 +81,11 @@ def _unusable(choice: dict[str, Any], cell: NamedCell | None) -> str | None:
 
 
 def _judge_speed(
-    claim: dict[str, Any], cell: NamedCell, rival: NamedCell, terms: dict[str, Any]
-) -> tuple[Score, str, str]:
-    ratio, published = time_ratio(cell, rival), claim["published"]
-    assert ratio.value is not None
+    claim: dict[str, Any], cell: NamedCell, rival: NamedCell | None, terms: dict[str, Any]
+) -> tuple[Score | None, str, str]:
+    ratio, published = time_ratio(cell, rival) if rival else cell.score(THROUGHPUT), claim["published"]
+    if ratio.value is None:
+        return None, NOT_TESTABLE, "it was not measured"
     if published is None:
         return ratio, NO_CLAIM, "the source does not make this comparison"
     if not is_kind(cell["device"], terms["device"]):
@@ -74,8 +94,10 @@ def _judge_speed(
         return ratio, NOT_TESTABLE, f"timed at batch {cell['batch_size']}, and the claim is for {terms['batch_size']}"
     if (cell["engine"], cell["precision"]) != ("tuned", "bfloat16"):
         return ratio, NOT_TESTABLE, "a speed-up is tested on the tuned engine in bfloat16"
-    if departed := _departed(terms, cell, rival):
+    if departed := departure(terms, cell, rival or cell):
         return ratio, NOT_TESTABLE, departed
+    if rival and ratio.value <= 1 < published:  # which the margin of a small speed-up would allow
+        return ratio, NOT_REPRODUCED, "it is not faster"
     if ratio.value >= (1 - SPEED_MARGIN) * published:
         return ratio, REPRODUCED, f"within {SPEED_MARGIN:.0%}, or better"
     return ratio, NOT_REPRODUCED, f"{1 - ratio.value / published:.0%} short"
@@ -88,21 +110,28 @@ def _judge_quality(claim: dict[str, Any], cell: NamedCell, terms: dict[str, Any]
     score, interval = cell.score(column), cell.interval(column)
     if published is None:
         return score, NO_CLAIM, "the source gives no figure"
-    if departed := _departed(terms, cell):
+    if departed := departure(terms, cell):
         return score, NOT_TESTABLE, departed
+    if column in _NOT_COMPARABLE:
+        return score, NOT_TESTABLE, _NOT_COMPARABLE[column]
     if cell["model"] in terms["undertrained"]:
         return score, NOT_TESTABLE, "the model was trained on less than the recipe's budget"
-    if cell.inputs < terms["samples"]:  # or a wide interval would confirm anything
-        return score, NOT_TESTABLE, f"{cell.inputs:,} samples, and a test needs {terms['samples']:,}"
+    count = cell["texts"] if column == EXACT_RECOVERY else cell.inputs
+    if count < terms["samples"]:  # or a wide interval would confirm anything
+        return score, NOT_TESTABLE, f"{count:,} samples, and a test needs {terms['samples']:,}"
     if interval and interval[0] <= published <= interval[1]:
         return score, REPRODUCED, "within the measured interval"
+    if column == EXACT_RECOVERY:
+        points = cell[column] - published
+        word = REPRODUCED if points >= -RECOVERY_MARGIN else NOT_REPRODUCED
+        return score, word, f"measured {abs(points):.2f} points {'higher' if points > 0 else 'lower'}"
     gap = cell[column] / published - 1
     if abs(gap) <= QUALITY_MARGIN:
         return score, REPRODUCED, f"within {QUALITY_MARGIN:.0%}"
     return score, NOT_REPRODUCED, f"measured {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}"
 
 
-def _departed(terms: dict[str, Any], *cells: NamedCell) -> str | None:
+def departure(terms: dict[str, Any], *cells: NamedCell) -> str | None:
     """A change to one model leaves the claims on the others as they were."""
     models = {cell["model"] for cell in cells}
 

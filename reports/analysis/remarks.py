@@ -30,6 +30,7 @@ def remarks(run: Run, cells: list[NamedCell]) -> list[Remark]:
         for text, alike in group(cells, topic).items()
         if text
     ]
+    found += [Remark("warning", text) for text in run.info.get("diagnostics", {}).get("failures", [])]
     if untrained := group((cell for cell in cells if cell["trained"] is False), lambda cell: cell["model"]):
         found.append(Remark("note", f"{', '.join(untrained)}: {RANDOM_WEIGHTS}, so timed but not scored."))
     return found + [Remark("note", note) for note in (*speed_differences(run), *run.info["notes"])]

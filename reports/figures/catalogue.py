@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reports.analysis.study import Study
+from reports.figures.across_tasks import task_figures
 from reports.figures.batches import batch_figures
 from reports.figures.canvas import Plot
 from reports.figures.comparisons import ablation_figures, speed_up_figures
@@ -13,5 +14,5 @@ from reports.figures.series import Looks
 
 def figures(study: Study, looks: Looks) -> Iterator[Plot]:
     """A new kind of figure needs only a builder here: the page, the files and the paper follow."""
-    for build in (measure_figures, speed_up_figures, batch_figures, ablation_figures, power_figures):
+    for build in (measure_figures, speed_up_figures, batch_figures, ablation_figures, task_figures, power_figures):
         yield from build(study, looks)

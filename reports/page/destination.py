@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.store.collection import COLLECTION_FILE
 from harness.store.folder import FIGURES_FOLDER, INFO_FILE, PAPER_FILE, REPORT_FILE, TABLES_FOLDER, check_writable
 from harness.system.atomic import write_bytes
 
@@ -16,13 +17,18 @@ def check_destination(out: Path, folders: list[Path], identities: set[str]) -> N
     """A run's folder takes only that run's report. Elsewhere, a page is replaced only by one with all of its runs."""
     for folder in (out, out / FIGURES_FOLDER, out / TABLES_FOLDER):
         check_writable(folder)
-    if (out / INFO_FILE).exists():
-        if len(identities) > 1 or not any(out.samefile(folder) for folder in folders):
+    if _holds_a_run(out):
+        several = len(identities) > 1 if (out / INFO_FILE).exists() else len(folders) > 1
+        if several or not any(out.samefile(folder) for folder in folders):
             raise InputError(f"{out} holds a run, and takes no report but that run's own. Choose another with --out.")
     elif os.path.lexists(out / REPORT_FILE):
         runs = _stated(out, "runs")
         if runs is None or not identities.issuperset(runs):
             raise InputError(f"{out / REPORT_FILE} reports on something else. Choose another --out, or delete it.")
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return (folder / INFO_FILE).exists() or (folder / COLLECTION_FILE).exists()
 
 
 def fingerprint(name: str, data: bytes) -> str:
@@ -33,7 +39,7 @@ def fingerprint(name: str, data: bytes) -> str:
 def write_report(out: Path, files: Files, page: str) -> Path:
     """Nothing is written if a file of the user's is in the way. The page goes last."""
     # In a run's own folder all else is the report's, but a paper may well be the user's.
-    guarded = {PAPER_FILE: files[PAPER_FILE]} if (out / INFO_FILE).exists() else files
+    guarded = {PAPER_FILE: files[PAPER_FILE]} if _holds_a_run(out) else files
     if taken := _in_the_way(out, guarded):
         more = f" and {len(taken) - 1} more" * (len(taken) > 1)
         raise InputError(

@@ -20,10 +20,15 @@ from reports.tables.model import Number, Table, Value, Words
 from reports.tables.probes import probe_tables
 from reports.tables.results import headline_scores
 
+CLAIM_TERMS = (
+    f"Reproduced means within the measured interval or {QUALITY_MARGIN:.0%} for quality, and within "
+    f"{SPEED_MARGIN:.0%} or better for a speed-up."
+)
+
 
 def comparison_tables(study: Study) -> list[Table]:
     """A new kind of table needs only a builder here: the page, the terminal, the files and the paper follow."""
-    builders = (_claims, _budgets, _speed_ups, _sweep, _ablations, probe_tables)
+    builders = (claim_tables, _budgets, _speed_ups, _sweep, _ablations, probe_tables)
     tables = (table for build in builders for table in build(study) if table.rows)
     return [table if table.setup else replace(table, setup=setup(study.cells)) for table in tables]
 
@@ -146,12 +151,9 @@ def _ablations(study: Study) -> Iterator[Table]:
     yield Table("ablations", "Ablations", caption, headings, rows, ("Parameters",), grouped=True)
 
 
-def _claims(study: Study) -> Iterator[Table]:
+def claim_tables(study: Study) -> Iterator[Table]:
     if study.verdicts:
-        caption = (
-            f"Published figures are from {study.run.info['claims']['source']}. Reproduced means within the measured "
-            f"interval or {QUALITY_MARGIN:.0%} for quality, and within {SPEED_MARGIN:.0%} or better for a speed-up."
-        )
+        caption = f"Published figures are from {study.run.info['claims']['source']}. {CLAIM_TERMS}"
         headings = ["Claim", "Published", "Measured", "NFE, published and counted", "Verdict", "Reason"]
         rows = [_claim_row(verdict, study) for verdict in study.verdicts]
         yield Table("claims", "Published claims", caption, headings, rows, (headings[3], "Reason"))
@@ -165,7 +167,8 @@ def _claim_row(verdict: Verdict, study: Study) -> list[Value]:
         opening, measured = "", _ratio(verdict.measured)
     else:
         opening = f"{formats.heading(claim['measure'])} of "
-        measured = Number.of(cell, claim["measure"]) if cell and verdict.measured else Number()
+        columns = verdict.measured.columns(claim["measure"]) if verdict.measured else {}
+        measured = replace(Number.of(NamedCell(columns), claim["measure"]), better=0)
     sides, labels = [claim[key] for key in ("of", "over") if claim[key]], model_labels(study.run)
     labelled = [side | {"model": labels.get(side["model"], side["model"])} for side in sides]
     subject = Words(*(opening + " over ".join(map(named, each)) for each in (sides, labelled)))

@@ -9,8 +9,10 @@ from harness.store.folder import Run
 from reports import formats
 from reports.analysis.findings import findings
 from reports.analysis.remarks import remarks
+from reports.analysis.standings import joint_findings, standings_of
 from reports.analysis.study import Study
 from reports.cells import NamedCell, headline_rates
+from reports.tables.across_tasks import verdict_tables
 from reports.tables.comparisons import comparison_tables
 from reports.tables.model import Number, Table
 from reports.tables.results import COST_COLUMNS, headline_scores, result_tables
@@ -44,6 +46,15 @@ def print_results(run: Run, console: Console) -> None:
         console.print(Text("\n".join(["", *sentences])))
     for remark in remarks(run, cells):
         console.print(Text.assemble((f"{remark.kind}: ", _COLOURS[remark.kind]), remark.text))
+
+
+def print_claims(runs: list[Run], notes: list[str], console: Console) -> None:
+    """What a collection prints when its last part ends."""
+    every = standings_of([Study.of(run) for run in runs])
+    print_tables(verdict_tables(every)[:1], console)
+    console.print(Text("\n".join(["", *joint_findings(every)])))
+    for note in notes:
+        console.print(Text.assemble(("note: ", _COLOURS["note"]), note))
 
 
 def _fits(table: Table, width: int) -> bool:
