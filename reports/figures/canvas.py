@@ -21,6 +21,7 @@ STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 240,
+    "figure.constrained_layout.hspace": 0.07,
     "font.size": 7,
     "axes.titlesize": 8,
     "axes.labelsize": 7.5,

@@ -41,7 +41,7 @@ def _ratio(score: Score | None, bound: str = "") -> Number:
     if score is None:
         return Number()
     interval = None if score.low is None or score.high is None else (score.low, score.high)
-    return Number(score.value, formats.times, interval, bound)
+    return Number(score.value, formats.times, interval, bound, better=1, competes=False)
 
 
 def _both(values: Iterable[float | None] | None, write: Callable[[float], str], between: str = ", ") -> Number:
@@ -178,4 +178,5 @@ def _claim_row(verdict: Verdict, study: Study) -> list[Value]:
         reasons.append(differences(study.run, cell, rival))
     calls = "" if claim["over"] else _both([claim["nfe"], cell["nfe"] if cell else None], formats.count)
     reason = " ".join(f"{text[0].upper()}{text[1:].rstrip('.')}." for text in (*reasons, claim["note"]) if text)
+    measured = replace(measured, better=0)  # the rows are of different measures
     return [subject, published, measured, calls, verdict.word, reason]

@@ -149,13 +149,15 @@ def _tabulars(part: list[_Set], points: int, groups: list[str]) -> Iterator[str]
         f"\\begin{{tabular}}{{@{{}}{''.join(each.specifier(own) for each, own in sized)}@{{}}}}\n\\toprule\n"
         f"{' & '.join(each.heading(own) for each, own in sized)} \\\\\n\\midrule\n"
     )
-    bodies, used = [""], 0
-    for row, name in enumerate(groups):
-        lines = max(each.lines(row, own) for each, own in sized)
+    heights = [max(each.lines(row, own) for each, own in sized) for row in range(len(groups))]
+    bodies, used, tall = [""], 0.0, max(heights) > 1
+    for row, (name, lines) in enumerate(zip(groups, heights, strict=True)):
         if used and used + lines > _MOST_LINES:
             bodies, used = [*bodies, ""], 0
         if used and name != groups[row - 1]:
             bodies[-1], used = bodies[-1] + "\\midrule\n", used + 1
+        elif used and tall:  # or an interval would stand as near to the next row as to its own
+            bodies[-1], used = bodies[-1] + "\\addlinespace[3pt]\n", used + 3 / LINE_POINTS
         bodies[-1] += " & ".join(each.value(row, own) for each, own in sized) + " \\\\\n"
         used += lines
     return (f"{opening}{body}\\bottomrule\n\\end{{tabular}}\n" for body in bodies)

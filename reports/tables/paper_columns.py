@@ -47,7 +47,9 @@ def _may_go(column: Column) -> bool:
 
 def _column(heading: str, values: tuple[Value, ...], groups: list[str]) -> Column:
     numbers = {row: value for row, value in enumerate(values) if isinstance(value, Number)}
-    better = next((number.better for number in numbers.values() if number.better), 0)
+    directions = {number.better for number in numbers.values() if number.value is not None and number.competes}
+    directions = directions or {number.better for number in numbers.values() if number.value is not None}
+    better = directions.pop() if len(directions) == 1 else 0
     rivals: dict[str, dict[int, Number]] = {}
     for row, number in numbers.items():
         if better and number.competes and isinstance(number.value, int | float) and math.isfinite(number.value):

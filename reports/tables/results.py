@@ -102,7 +102,7 @@ def main_tables(study: Study) -> Iterator[Table]:
             for cell in (*best, *_real_text(study.run, columns))
         ]
         metric = study.quality.metric
-        chosen = f"setting with the best {formats.heading(metric)}" if metric in columns else "fastest setting"
+        chosen = f"setting with the best {formats.heading(metric)} here" if metric in columns else "fastest setting"
         totals = "Time and joules are" if "joules" in columns else "Time is"
         caption = f"Each model stands at its {chosen}. {totals} for all samples, and NFE is for one."
         headings = ["Model", *(_MAIN_HEADINGS.get(column) or formats.heading(column) for column in columns)]

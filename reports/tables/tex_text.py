@@ -51,7 +51,8 @@ def pieces(text: str) -> list[str]:
 def escaped(text: str, breakable: bool = True) -> str:
     parts = [re.sub("-(?=-)", "-\0", piece).translate(_ESCAPES).replace("\0", "{}") for piece in pieces(text)]
     joints = ["" if part.endswith(" ") or not breakable else r"\allowbreak{}" for part in parts[:-1]]
-    return "".join(part + joint for part, joint in zip(parts, [*joints, ""], strict=False))
+    joined = "".join(part + joint for part, joint in zip(parts, [*joints, ""], strict=False))
+    return re.sub(r"(?<=\d) (?=[kMGT]\b)", "~", joined) if breakable else joined  # a number keeps its prefix
 
 
 @cache

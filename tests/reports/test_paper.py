@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from stored_runs import NAME, cell, full_run, run_of, saved, text_run
+from stored_runs import NAME, cell, claimed, full_run, run_of, saved, text_run
 
 from harness.errors import InputError
 from reports.analysis.study import Study
@@ -25,7 +25,7 @@ def tables_of(run):
 
 
 def latex_of(run, name):
-    return as_latex(tables_of(run)[name], name).replace(r"\allowbreak{}", "")
+    return as_latex(tables_of(run)[name], name).replace(r"\allowbreak{}", "").replace("~", " ")
 
 
 def bold(latex):
@@ -84,6 +84,13 @@ def test_the_best_is_found_within_each_budget():
     terms = {"unit": "nfe", "batch_size": 8, "least": {"a": 2, "b": 2}}
     budgets = [terms | {"limit": nfe, "choices": {"a": [first], "b": [first + 1]}} for nfe, first in [(2, 0), (5, 2)]]
     assert bold(latex_of(run_of(cells, budgets=budgets), "budgets-batch-8")) == ["18.00", "45.00"]
+
+
+def test_claims_on_different_measures_do_not_compete():
+    claims = claimed("bleu", 20.0)
+    claims["rows"] += claimed("chrf", 45.0)["rows"]
+    latex = latex_of(run_of([cell("ncm", 5, 1.0, bleu=20.0, chrf=44.0)], "bleu", claims=claims), "claims")
+    assert "44.00" in latex and not bold(latex) and "arrow" not in latex
 
 
 def test_a_constant_column_goes_into_the_caption():
