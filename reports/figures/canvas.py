@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from reports import formats
@@ -22,9 +24,11 @@ STYLE: dict[str, Any] = {
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 240,
     "figure.constrained_layout.hspace": 0.07,
-    "font.size": 7,
-    "axes.titlesize": 8,
-    "axes.labelsize": 7.5,
+    # The first is a Times, as papers are set in, and is much quicker to embed than the second.
+    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.labelsize": 8.5,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -38,7 +42,7 @@ STYLE: dict[str, Any] = {
     "lines.linewidth": 1.1,
     "lines.markersize": 4.5,
     "lines.markeredgewidth": 0.8,
-    "legend.fontsize": 7,
+    "legend.fontsize": 8,
     "legend.frameon": False,
     "legend.handlelength": 2.2,
     "legend.handletextpad": 0.5,
@@ -47,7 +51,7 @@ STYLE: dict[str, Any] = {
 }
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75  # the widths of a two-column paper
 _TALLEST_LEGEND = 1.5  # inches, under a figure of one column
-_CHARACTERS_AN_INCH = 14  # of a title
+_CHARACTERS_AN_INCH = 16  # of a title
 _LOG_FROM_RATIO = 8
 MOST_PANELS = 9
 LEVEL: dict[str, Any] = {"color": "#555555", "linestyle": (0, (5, 3)), "linewidth": 0.9}
@@ -101,6 +105,7 @@ def _add_legend(figure: Figure, handles: list[Line2D]) -> float:
     counts = range(max(1, min(int(room), 4)), 0, -1)
     for columns in dict.fromkeys(math.ceil(len(handles) / math.ceil(len(handles) / most)) for most in counts):
         legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.2)
+        _tighten(legend)
         extent = legend.get_window_extent()
         if extent.width < 0.98 * figure.bbox.width or columns == 1:
             break
@@ -108,8 +113,15 @@ def _add_legend(figure: Figure, handles: list[Line2D]) -> float:
     return extent.height / figure.dpi
 
 
+def _tighten(artist: Artist) -> None:
+    """The font leaves room between lines for mathematics, and no style setting changes that."""
+    for text in artist.findobj(Text):
+        text.set_linespacing(1.0)
+
+
 def fix_layout(figure: Figure) -> Figure:
     """Lay it out once, for both file formats and for whatever is positioned by distances on the page."""
+    _tighten(figure)
     figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
     figure.set_layout_engine(None)
     return figure

@@ -27,8 +27,8 @@ from reports.figures.canvas import (
 )
 from reports.figures.series import Looks
 
-_MOST_BAR_PANELS, _LABEL_CHARACTERS = 4, 22
-_BARS_INCHES, _LINE_INCHES = 6.0, 0.115  # for all the bars of a figure, and for a line of a label
+_MOST_BAR_PANELS, _LABEL_CHARACTERS = 4, 27
+_BARS_INCHES, _LINE_INCHES = 6.0, 0.125  # for all the bars of a figure, and for a line of a label
 # For a speed-up that is only a bound: the sign before the ratio, the legend's words, and the bar's hatching.
 _BOUNDS = {
     "at least": ("\N{GREATER-THAN OR EQUAL TO}", "The rival never got there", "/////"),
@@ -61,7 +61,7 @@ def speed_up_figures(study: Study, looks: Looks) -> Iterator[Plot]:
     titles = titles_of([[cell for each in own for cell in (each.cell, each.rival)] for own in groups])
     figure, panels = panel_grid(titles, legend, columns=2, height=0.9 + pitch * max(map(len, groups)), same_y=False)
     for panel, title, own in zip(panels, titles, groups, strict=True):
-        panel.set_title(wrap_title(title, 28))  # the labels take part of the width
+        panel.set_title(wrap_title(title, 34))  # the labels take part of the width
         ends = [1.0, *(end for row, each in enumerate(own) for end in _bar(panel, row, each, looks, published[each]))]
         panel.axvline(1, **LEVEL)
         panel.set_yticks(range(len(own)), [labels[each] for each in own])

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from harness.store.folder import records
 from reports import formats
 from reports.analysis.history import LINE, labelled, short_commit
-from reports.figures.canvas import RING, choose_scale, panel_grid
+from reports.figures.canvas import RING, choose_scale, fix_layout, panel_grid
 from reports.figures.series import method_looks, variant_styles
 
 _MOST_LINES, _MOST_FIGURES = 12, 8
@@ -46,4 +46,4 @@ def _figure(lines: list[pd.DataFrame], commits: list[str]) -> Figure:
             FuncFormatter(lambda at, _: commits[int(at)][:8] if 0 <= at < len(commits) else "")
         )
         panel.set_xlabel("Commit")
-    return figure
+    return fix_layout(figure)

@@ -37,6 +37,7 @@ def power_figures(study: Study, looks: Looks) -> Iterator[Plot]:
         panel.set(xlim=(-0.5, slots - 0.5), ylabel="Watts")
         panel.grid(axis="x", visible=False)
     panels[0].set_ylim(bottom=0)
+    panels[0].locator_params(axis="y", nbins=4)
     lengths = [traces[cell["cell"]]["seconds"].max() for cell in cells]
     lasts = " to ".join(dict.fromkeys(f"{end(lengths):.0f}" for end in (min, max)))
     caption = (

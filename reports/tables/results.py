@@ -59,7 +59,8 @@ def result_tables(run: Run, cells: list[NamedCell], columns: list[str]) -> list[
     headings, real = ["#", "Model", "Settings", *map(formats.heading, shown), "Status"], _real_text(run, shown)
     tables = []
     for number, (conditions, alike) in enumerate(comparisons(cells).items(), 1):
-        rows = [_row(cell, shown, alike) for cell in (*alike, *real)]
+        kinds = [own[0] for own in group(alike, lambda cell: cell["trained"]).values()]  # enough to name the rest
+        rows = [_row(cell, shown, kinds) for cell in (*alike, *real)]
         about: dict[str, Any] = {"cells": (*alike, *real), "conditions": conditions, "setup": setup(alike)}
         tables.append(Table(f"results-{number}", "Results", _RESULTS_CAPTION, headings, rows, **about))
     return tables

@@ -42,12 +42,14 @@ _EMS = {
 _WIDEST = 1.1
 
 
-def pieces(text: str) -> list[str]:
+@cache
+def pieces(text: str) -> tuple[str, ...]:
     """Its parts between which a line may break. A part keeps the space that follows it."""
     plain = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    return re.findall(rf"[^ _=/]{{1,{_LONGEST_PIECE}}}(?:[_=/] ?| )?|[_=/] ?", plain)
+    return tuple(re.findall(rf"[^ _=/]{{1,{_LONGEST_PIECE}}}(?:[_=/] ?| )?|[_=/] ?", plain))
 
 
+@cache
 def escaped(text: str, breakable: bool = True) -> str:
     parts = [re.sub("-(?=-)", "-\0", piece).translate(_ESCAPES).replace("\0", "{}") for piece in pieces(text)]
     joints = ["" if part.endswith(" ") or not breakable else r"\allowbreak{}" for part in parts[:-1]]

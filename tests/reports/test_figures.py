@@ -143,6 +143,15 @@ def test_the_axis_of_a_ratio_has_a_tick_at_one(seconds):
     assert_fit_for_a_paper(plot)
 
 
+def test_bars_leave_room_for_labels_of_many_lines():
+    cells = [
+        cell(model, steps, steps, {"steps": steps, "temperature": steps / 10}, solved=10.0 * steps)
+        for model in ("ncm", "mdlm", "duo", "a sampler with a long name")
+        for steps in (1, 2, 3)
+    ]
+    assert_fit_for_a_paper(*figures_of(run_of(cells), speed_up_figures).values())
+
+
 def test_batch_curves_mark_the_crossover_and_where_memory_ran_out():
     def measured(model, size, seconds, joules):
         return cell(model, 5, seconds, batch_size=size, samples=size, joules=joules, peak_memory=size * 2**20)
