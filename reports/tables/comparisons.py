@@ -110,7 +110,7 @@ def _speed_ups(study: Study) -> Iterator[Table]:
 
 def _speed_row(speed_up: SpeedUp, study: Study) -> list[Value]:
     cell, rival, split = speed_up.cell, speed_up.rival, speed_up.split
-    scores = [Number(each[study.quality.metric], formats.writer(study.quality.metric)) for each in (cell, rival)]
+    scores = [replace(Number.of(each, study.quality.metric), interval=None, competes=False) for each in (cell, rival)]
     notes = {"bound": "A bound: the rival never got there.", "other entropy": "Not comparable: the entropy differs."}
     remarks = [notes.get(speed_up.kind), differences(study.run, cell, rival)]
     if close := speed_up.close:
