@@ -119,6 +119,11 @@ def test_a_legend_has_labels_and_names_a_swept_setting_at_its_default():
     assert drawn(plots["solved-vs-flops"].figure.axes[0], "line") == [[[2e9, 50], [4e9, 60], [8e9, 40]]]
 
 
+def test_exact_answers_are_also_drawn_against_tokens_per_second():
+    run = run_of([cell("mdlm", None, None, exact=70.0, tokens_per_second=55.0)], "exact")
+    assert drawn(figures_of(run)["exact-vs-tokens_per_second"].figure.axes[0], "marks") == [[[55, 70]]]
+
+
 def test_marks_on_one_spot_can_all_be_seen():
     methods = ["ncm", "duo", "ar", "mdlm"]
     cells = [cell(each, 5, 1.0, solved=90.0) for each in methods]
