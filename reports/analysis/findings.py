@@ -83,7 +83,9 @@ def _clause(speed_up: SpeedUp, metric: str) -> str:
     text = f"{speed_up.bound} {formats.times(ratio.value)}{ends and f' ({ends})'} as fast as {rival}".lstrip()
     if speed_up.kind == "bound":
         text += ", which never got there"
-    if close := speed_up.close:
+    if speed_up.close is speed_up.rival:
+        text += " but is not shown to be worse"
+    elif close := speed_up.close:
         nearly = formats.times(close["seconds"] / speed_up.cell["seconds"])
         text += f" ({nearly} against a setting at {formats.score(close[metric])} that is not shown to be worse)"
     return text
