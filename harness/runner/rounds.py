@@ -35,6 +35,8 @@ class Rounds:
     _failures: MutableMapping[int, str] = field(default_factory=dict)
     _models: set[str] = field(default_factory=set)
     _cells_held: int = 0
+    _batch_size: int | None = None  # of the last work item
+    _ran_out: bool = False  # of memory, since the last release
     _idle_watts: float | None = None
 
     def warm_up(self, item: WorkItem, failures: MutableMapping[int, str]) -> dict[int, Measured]:
@@ -72,10 +74,14 @@ class Rounds:
                 measured[cell.number].profile = self._attempt([cell], Worker.profile, cell.number)
 
     def _load(self, cells: list[Cell]) -> None:
+        """Whether a cell fits in memory must not depend on the graphs that other batch sizes left behind."""
         self._upkeep(Worker.check)
-        if self._models != {cell.model for cell in cells} or self._cells_held >= _CELLS_BETWEEN_RELEASES:
+        resized = self.handle.hardware["uuid"] and self._batch_size != cells[0].batch_size
+        crowded = resized or self._ran_out or self._cells_held >= _CELLS_BETWEEN_RELEASES
+        self._batch_size = cells[0].batch_size
+        if crowded or self._models != {cell.model for cell in cells}:
             self._upkeep(Worker.release)
-            self._models, self._cells_held = set(), 0
+            self._models, self._cells_held, self._ran_out = set(), 0, False
             self._idle_watts = self._attempt(cells, Worker.idle_watts) if self.energy else None
             for name, own in groupby(cells, lambda cell: cell.model):
                 if self._attempt(list(own), Worker.load, name, self.plan.models[name], self.plan.workloads[name]):
@@ -93,7 +99,9 @@ class Rounds:
         except WorkerLostError:
             raise
         except Exception as error:
-            self._failures.update({cell.number: reason_for(error, limit) for cell in self.working_on})
+            reason = reason_for(error, limit)
+            self._failures.update({cell.number: reason for cell in self.working_on})
+            self._ran_out |= reason == OUT_OF_MEMORY
         self._upkeep(Worker.check)
         return None
 

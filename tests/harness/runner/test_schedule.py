@@ -105,3 +105,19 @@ def test_a_plug_in_travels_with_the_users_modules_and_no_library(tmp_path, monke
     }
     (tmp_path / "constants.py").write_text("X = 2")
     assert code_for(suite, ["plug:Mine"]).digest != code.digest
+
+
+@pytest.mark.parametrize(("uuid", "full_at", "releases"), [(None, 0, 1), ("a GPU", 0, 2), (None, 1, 2)])
+def test_memory_is_freed_for_a_new_batch_size_on_a_gpu_and_after_running_out(tmp_path, uuid, full_at, releases):
+    suite = write_suite(tmp_path, {"a": scripted(calls=[1, 2])}, batch_sizes=[2, 4], samples=4, repeats=1)
+    plan, called = make_plan(load_suite(str(suite))), []
+
+    def watch(method):
+        called.append(method)
+        if method == "prepare" and called.count(method) == full_at:
+            raise MemoryError
+
+    handle = OnNode(plan, "node", watch)
+    handle.hardware["uuid"] = uuid
+    run_on(plan, [handle])
+    assert called.count("release") == releases
