@@ -143,8 +143,8 @@ def _anchor_task(task: Any, folder: Path) -> Any:
     task = task | {key: _anchored(task[key], folder) for key in ("data", "test", "train", "release") if key in task}
     if ".py:" in str(task.get("kind")):
         task["kind"] = _anchored(task["kind"], folder.resolve())
-    if "judge" in task:
-        task["judge"] = if_there(task["judge"])
+    for key in task.keys() & {"judge", "other_judges"}:
+        task[key] = list(map(if_there, task[key])) if isinstance(task[key], list) else if_there(task[key])
     if isinstance(task.get("tokenizer"), dict) and "hub" in task["tokenizer"]:
         task["tokenizer"] = task["tokenizer"] | {"hub": if_there(task["tokenizer"]["hub"])}
     return task

@@ -32,7 +32,7 @@ def _against_choice(probe: Probe, choices: list[int], chosen: Probe) -> str:
     if probe["warning"] and not chosen["warning"]:
         return "passed over for its warning"
     if probe["score"] == chosen["score"]:
-        return f"ties with #{chosen['cell']}, which uses more of it"
+        return f"ties with #{chosen['cell']}, which spends no less"
     return f"#{chosen['cell']} scores better"
 
 
@@ -46,7 +46,8 @@ def search_outcomes(run: Run) -> Iterator[tuple[Probe, str]]:
             target = by_cell[match["cell"]]
             if (match["rival"], target["batch_size"]) == (probe["model"], probe["batch_size"]):
                 said.append(_against_target(probe, match, target, metric))
-        yield probe, _fault(probe) or " ".join([*said, probe["warning"] or ""]).strip()
+        text = " ".join(said) or "Tried as a point of a curve, or as a score to reach."
+        yield probe, _fault(probe) or f"{text} {probe['warning'] or ''}".strip()
 
 
 def _against_target(probe: Probe, match: dict[str, Any], target: Probe, metric: str) -> str:
