@@ -104,11 +104,12 @@ class Speculative(Method):
         one_round = self._round if self.in_lockstep else self._graphed_round
         (stops, ends_at_eos), zeros = stopping(batch, self.layout), batch.prompt.tokens.new_zeros(len(batch))
         rows = _Rows(zeros[:, None].repeat(1, length + span), zeros, zeros + length if stops is None else stops)
-        reader, furthest, unfinished = Reader(zeros.device), 0, 1
+        reader, furthest, unfinished = Reader(zeros.device, not (self.in_lockstep or batch.stops_at)), 0, 1
         while unfinished:
             window, noise = window_for(furthest + span, length + span), batch.uniform(3, span)
             before = rows.written
             rows, counts = one_round(target, draft, rows, window, ends_at_eos, noise, settings)
+            reader.is_late &= furthest + span < length  # this round may be the last
             furthest, unfinished, *_ = reader.read(counts) or (0, 1)
             furthest += span * reader.is_late  # as far as the round that is still running can get
             if batch.stops_at:

@@ -72,7 +72,7 @@ class _ActorPool(Generic[W]):
             return argument
         with self.lock:
             if id(argument) not in self._shared:
-                with sent_as_paths() if self.files is None else nullcontext():  # a private Ray is on this machine
+                with sent_as_paths() if self.private else nullcontext():
                     self._shared[id(argument)] = argument, self.ray.put(argument)
             return self._shared[id(argument)][1]
 

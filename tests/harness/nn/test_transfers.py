@@ -27,7 +27,7 @@ def outputs_and_calls(method, eos_bias, **config):
         ("ar", {}, 1, 1),
         ("ar", {}, -100, 0),  # no row ends, and the last position is known beforehand
         ("speculative", {}, 1, 1),
-        ("speculative", {}, -100, 1),  # its rows cross two windows of the cache
+        ("speculative", {}, -100, 0),  # its rows cross two windows of the cache
         ("e2d2", {"decoder_depth": 1}, 100, 0),  # a further block would cost more than the wait
     ],
 )
