@@ -51,6 +51,7 @@ class Measured:
     problems: list[str] = field(default_factory=list)  # broken rules
     scores: dict[str, Score] | None = None
     failure: str | None = None
+    work: list[tuple[float, float]] = field(default_factory=list)  # the start and the seconds of each step for it
 
     def add(self, timing: Timing, repeat: int, calibration: float | None) -> None:
         self.timings.append(Repeat(repeat, self.workers[0], timing.seconds, calibration))
@@ -94,6 +95,7 @@ def _joined(parts: list[Measured]) -> Measured:
         workers=[each for part in parts for each in part.workers],
         readings=[each for part in parts for each in part.readings],
         ceilings=[each for part in parts for each in part.ceilings],
+        work=[each for part in parts for each in part.work],
         problems=[each for part in parts for each in part.problems],
     )
 

@@ -22,6 +22,7 @@ from harness.store.fairness import TRICKS, tricks_of, unequal
 from harness.suite.sources import Code
 from harness.system.common_names import ROOT
 from harness.system.git import git
+from harness.system.user import user_name
 from harness.weights.choice import trained_folder
 from harness.weights.fit import task_differences
 from harness.workers.workload import LoadedModel
@@ -45,6 +46,7 @@ def describe_run(plan: Plan) -> dict[str, Any]:
             "data_hash": hashlib.sha256(data.encode()).hexdigest(),
         },
         **_commit(plan.code),
+        "user": user_name(),
         "code_hash": plan.code.digest,
         "versions": versions(),
         "reference_version": calibration.VERSION,

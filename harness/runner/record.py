@@ -62,6 +62,9 @@ def real_text_scores(plan: Plan, handle: WorkerHandle[Worker]) -> dict[str, Scor
 
 def _entry(plan: Plan, heat: Heat, cell: Cell, measured: Measured) -> Entry:
     entry = Entry(_conditions(plan, cell, measured) | {"heat": heat.number})
+    if work := measured.work:
+        ended = max(start + seconds for start, seconds in work)
+        entry.times = {"started": min(work)[0], "ended": ended, "seconds": sum(seconds for _, seconds in work)}
     if measured.failure:
         entry.result |= {"status": "failed", "reason": measured.failure}
         return entry

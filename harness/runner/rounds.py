@@ -1,6 +1,7 @@
 """What one worker does with a work item: load, warm up, time in rounds, and measure energy."""
 
 import math
+import time
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -33,6 +34,7 @@ class Rounds:
     timed: bool  # if not, the warm-up's counts and outputs are all that is taken
     working_on: list[Cell] = field(default_factory=list)  # who is to blame if the worker is lost
     _failures: MutableMapping[int, str] = field(default_factory=dict)
+    _measured: dict[int, Measured] = field(default_factory=dict)
     _models: set[str] = field(default_factory=set)
     _cells_held: int = 0
     _batch_size: int | None = None  # of the last work item
@@ -42,7 +44,7 @@ class Rounds:
     def warm_up(self, item: WorkItem, failures: MutableMapping[int, str]) -> dict[int, Measured]:
         """This and `time` add to `failures`, by cell. After a `WorkerLostError` the item must be begun again."""
         self._failures = failures
-        measured = {cell.number: Measured([self.handle.hardware]) for cell in item.cells}
+        measured = self._measured = {cell.number: Measured([self.handle.hardware]) for cell in item.cells}
         self._load(item.cells)
         for cell in item.cells:
             self.announce(f"{'warming up' if self.timed else 'trying'} {cell.label}")
@@ -93,7 +95,7 @@ class Rounds:
         self.working_on = [cell for cell in cells if cell.number not in self._failures]
         if not self.working_on:
             return None
-        limit = self.plan.suite.time_limit
+        limit, start = self.plan.suite.time_limit, time.time()
         try:
             return self.handle.call(method, *args, limit=limit)
         except WorkerLostError:
@@ -102,6 +104,9 @@ class Rounds:
             reason = reason_for(error, limit)
             self._failures.update({cell.number: reason for cell in self.working_on})
             self._ran_out |= reason == OUT_OF_MEMORY
+        finally:
+            for cell in self.working_on:
+                self._measured[cell.number].work.append((start, (time.time() - start) / len(self.working_on)))
         self._upkeep(Worker.check)
         return None
 

@@ -118,7 +118,8 @@ class Schedule:
 
     def _joined(self, cell: Cell, parts: list[Measured]) -> Measured:
         if failure := self._failures.get(cell.number):
-            return Measured([each for part in parts for each in part.workers], failure=failure)
+            work = [each for part in parts for each in part.work]
+            return Measured([each for part in parts for each in part.workers], failure=failure, work=work)
         return joined_rounds(parts) if self.plan.suite.repeats > 1 else joined_shards(parts, self.plan.suite.seeds)
 
     def _score(self, heat: Heat, measured: dict[int, Measured], handle: WorkerHandle[Worker]) -> bool:

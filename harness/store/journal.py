@@ -35,6 +35,7 @@ class Entry:
     resamples: dict[str, list[float]] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
     profile: dict[str, float] | None = None
+    times: dict[str, float] | None = None  # when work on it started and ended, and how many seconds were its own
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Journal:
 def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> Run:
     hardware, signatures, profiles = list(info["hardware"]), dict[str, str](), dict[str, Any]()
     results, timings, power, samples, resamples = [], [], [], {}, {}
-    readings = defaultdict(list)
+    readings, times = defaultdict(list), dict[str, Any]()
 
     def number_of(worker: dict[str, Any]) -> int:
         hardware.extend([worker] * (worker not in hardware))
@@ -136,6 +137,7 @@ def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> 
         power += [{"cell": cell, "seconds": seconds, "watts": watts} for seconds, watts in entry.power]
         signatures |= entry.signatures
         profiles |= {str(cell): entry.profile} if entry.profile else {}
+        times |= {str(cell): entry.times} if entry.times else {}
         if entry.outputs:
             samples[cell] = _samples(keys, entry, inputs, info["suite"]["seed"])
         if entry.resamples:
@@ -143,7 +145,7 @@ def assemble(info: dict[str, Any], inputs: Inputs, entries: Iterable[Entry]) -> 
     for rows in (results, timings, power):
         rows.sort(key=lambda row: row["cell"])
     hardware = [each | {"reference": median(readings[n]) if readings[n] else None} for n, each in enumerate(hardware)]
-    info = info | {"hardware": hardware, "signatures": signatures, "profiles": profiles}
+    info = info | {"hardware": hardware, "signatures": signatures, "profiles": profiles, "cell_times": times}
     return make_run(info, results, timings, _stacked(samples), power, _stacked(resamples))
 
 
