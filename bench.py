@@ -231,9 +231,10 @@ def _publish(result: "Run", folder: Path, console: "Console", mlflow: bool) -> N
     console.print(f"\nReport: {page}", soft_wrap=True)
     if mlflow:
         from harness.store.mlflow.sink import log_run_or_give_up
+        from reports.page.conclusions import conclusions
 
         try:
-            console.print(log_run_or_give_up(folder, len(result.results)).sentence, soft_wrap=True)
+            console.print(log_run_or_give_up(folder, len(result.results), conclusions).sentence, soft_wrap=True)
         except InputError as error:
             print(f"warning: {error}", file=sys.stderr)
 
@@ -245,9 +246,10 @@ def sync(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folder
 
     from harness.store.collection import run_folders
     from harness.store.mlflow.sink import log_run
+    from reports.page.conclusions import conclusions
 
     for folder in (own for each in runs for own in run_folders(each)):
-        print(log_run(folder).sentence)
+        print(log_run(folder, conclusions).sentence)
 
 
 @app.command(cls=_Command)
@@ -436,8 +438,9 @@ def history(
 def baseline(run: Annotated[str, Argument(metavar="RUN", help="A run folder or an MLflow run id.")]) -> None:
     """Name a run the baseline of its suite, for `compare baseline NEW`."""
     from harness.gate.api import mlflow_source
+    from reports.page.conclusions import conclusions
 
-    suite, run_id = mlflow_source().set_baseline(run)
+    suite, run_id = mlflow_source().set_baseline(run, conclusions)
     print(f"The baseline of {suite} is now MLflow run {run_id}.")
 
 

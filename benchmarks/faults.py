@@ -80,9 +80,10 @@ class FaultyRun:
         self.server.wait()
         from harness.store.mlflow.sink import log_run
         from harness.store.mlflow.source import fetch_run
+        from reports.page.conclusions import conclusions
 
-        parent = log_run(self.out).run_id
-        assert log_run(self.out).run_id == parent
+        parent = log_run(self.out, conclusions).run_id
+        assert log_run(self.out, conclusions).run_id == parent
         run, undisturbed = read_run(self.out), run_here(str(self.suite), {"repeats": 1, "models.dice.config.delay": 0})
         assert run.results["cell"].tolist() == [*range(self.cells)] and set(run.results["status"]) == {"ok"}
         assert run.timings.groupby("cell").size().tolist() == [run.info["suite"]["repeats"]] * self.cells
@@ -90,7 +91,7 @@ class FaultyRun:
         pd.testing.assert_frame_equal(fetch_run(parent).samples, undisturbed.samples)
         logged = self._logged()
         assert {each.info.status for each in logged} == {"FINISHED"}
-        cells = [each.data for each in logged if each.info.run_id != parent]
+        cells = [each.data for each in logged if each.data.tags["kind"] == "cell"]
         found = sorted((int(each.params["cell"]), each.metrics["seconds"]) for each in cells)
         assert found == list(enumerate(run.results["seconds"]))
 

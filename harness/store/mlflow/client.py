@@ -19,6 +19,7 @@ from filelock import FileLock
 
 from harness.errors import InputError
 from harness.system.atomic import atomic_path
+from harness.system.user import user_name
 
 # MLflow reads some of these as it is imported.
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_DISABLE_AGENT_HINT="1")
@@ -38,6 +39,7 @@ _SCHEME = re.compile(r"^[a-zA-Z][\w+.-]*:/+")
 _SERVER = r"[^/]*@|.*:.*@|[^/]+:\d+([/?]|$)"  # a login, or a host with its port
 _ADVICE = "Set MLFLOW_TRACKING_URI to a store that works, or pass --no-mlflow."
 _LONGEST_KEY = 250
+_RUNS_PAGE = "runs?workflowType=machine_learning"  # the default pages hide descriptions and metrics
 
 
 class Store:
@@ -59,7 +61,7 @@ class Store:
             self.client = MlflowClient(uri)
             self._experiment = self._open_experiment(suite, None)
             if urlsplit(uri).scheme in ("http", "https"):
-                self.ui_command = f"{public(uri).rstrip('/')}/#/experiments/{self._experiment}"
+                self.ui_command = f"{public(uri).rstrip('/')}/#/experiments/{self._experiment}/{_RUNS_PAGE}"
             else:
                 self.ui_command = _ui_command('"$MLFLOW_TRACKING_URI"')  # unexpanded, as it may hold a password
 
@@ -143,6 +145,21 @@ def as_metrics(values: Mapping[str, float], step: int, timestamp: int) -> list[M
         Metric(key, float(value) if math.isfinite(value) else math.nan, timestamp, int(step))
         for key, value in with_allowed_keys(values).items()
     ]
+
+
+def series_as_metrics(series: Mapping[str, Mapping[int, float]], timestamp: int) -> list[Metric]:
+    return [
+        metric
+        for key, points in with_allowed_keys(series).items()
+        for step, value in points.items()
+        for metric in as_metrics({key: value}, step, timestamp)
+    ]
+
+
+def origin_tags(info: Mapping[str, Any], parent: str | None = None) -> dict[str, str | None]:
+    """For a run with this `run.json`. Where that names no user, it is whoever uploads it."""
+    source = {"mlflow.source.name": "ncm-bench", "mlflow.source.git.commit": info["commit"]}  # shown only together
+    return source | {"mlflow.user": info.get("user") or user_name(), "mlflow.parentRunId": parent}
 
 
 @contextmanager

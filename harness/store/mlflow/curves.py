@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from harness.store.mlflow.client import Store, as_metrics, explained, public
+from harness.system.user import user_name
 
 FLUSH_SECONDS = 15.0
 _SECONDS_TO_CLOSE, _AFTER_AN_INTERRUPT = 20, 2
@@ -18,7 +19,7 @@ class TrainingLog:
     def __init__(self, suite: str, model: str, params: dict[str, Any]) -> None:
         with explained():
             self._store, tags = Store(suite), {"kind": "training", "suite": suite, "model": model}
-            self._run = self._store.start(f"train {model}", tags, _now())
+            self._run = self._store.start(f"train {model}", tags | {"mlflow.user": user_name()}, _now())
             self._store.log(self._run, params, [])
         self.ui_command = self._store.ui_command
         self._queue: list[tuple[dict[str, float], int, int]] = []

@@ -1,23 +1,25 @@
 """Mirrors run folders into MLflow. The run folder stays the record."""
 
 import hashlib
+import html
+import itertools
 import json
 import os
+import re
 import shlex
 import tempfile
 import threading
-from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from harness.errors import InputError
 from harness.store.cell_settings import defaults_of
-from harness.store.columns import SUMMARY_MEASURES, Row
+from harness.store.columns import OUT_OF_MEMORY, SUMMARY_MEASURES, Row
 from harness.store.folder import (
     FIGURES_FOLDER,
     PAPER_FILE,
@@ -28,14 +30,15 @@ from harness.store.folder import (
     read_run,
     records,
 )
-from harness.store.mlflow.client import Store, as_metrics, explained, flatten, location
+from harness.store.mlflow.cells import Cells
+from harness.store.mlflow.client import Store, explained, location, origin_tags, series_as_metrics
+from harness.store.mlflow.conclusions import Conclude, Conclusions
 from harness.store.protocol import protocol
 
 PATIENCE_SECONDS, _PATIENCE_FOR_A_CELL = 20.0, 0.2  # with a server, at the end of a run
 SUMMARY_TAG = "summary"
 _LONGEST_TAG = 5000  # on older servers
-_NUMERIC_PARAMS = ("cell", "batch_size", "samples", "seeds", "trained", "heat")
-_TAGS = ("status", "reason", "warning")
+_MORE_IN_THE_REPORT = "The rest is in `report.html`, among the artifacts."
 
 
 class Logged(NamedTuple):
@@ -47,8 +50,8 @@ class Logged(NamedTuple):
         return f"MLflow run {self.run_id}. To see it: {self.ui}"
 
 
-def log_run(folder: Path) -> Logged:
-    """Log a parent run with the record and the report, and a child a cell. What is there already is kept."""
+def log_run(folder: Path, conclude: Conclude) -> Logged:
+    """Log a parent run with the record and the report, and a child for each cell and curve. What is there is kept."""
     run = read_run(folder)
     one_at_a_time = FileLock(Path(tempfile.gettempdir(), f"ncm-bench-{os.getuid()}-{run.identity}.lock"))
     with _explained(folder), one_at_a_time:
@@ -57,20 +60,21 @@ def log_run(folder: Path) -> Logged:
         whole = next((each for each in parents if each.info.status != "RUNNING"), None)
         if whole:
             return Logged(whole.info.run_id, store.ui_command)
-        return Logged(_upload(store, run, folder, parents[0].info.run_id if parents else None), store.ui_command)
+        begun = parents[0].info.run_id if parents else None
+        return Logged(_upload(store, run, conclude(run), folder, begun), store.ui_command)
 
 
-def log_run_or_give_up(folder: Path, cells: int) -> Logged:
+def log_run_or_give_up(folder: Path, cells: int, conclude: Conclude) -> Logged:
     """A server that is too slow is left for `sync`. A local database is waited for."""
     with _explained(folder):
         is_database = location()[1]
     if is_database:
-        return log_run(folder)
+        return log_run(folder, conclude)
     result: Future[Logged] = Future()
 
     def log() -> None:
         try:
-            result.set_result(log_run(folder))
+            result.set_result(log_run(folder, conclude))
         except Exception as error:
             result.set_exception(error)
 
@@ -92,50 +96,74 @@ def sync_command(folder: Path) -> str:
     return f"ncm-bench sync {shlex.quote(str(folder))}"
 
 
-def _upload(store: Store, run: Run, folder: Path, parent: str | None) -> str:
+def _upload(store: Store, run: Run, conclusions: Conclusions, folder: Path, parent: str | None) -> str:
     """Every step can be repeated. The parent ends last, so one that is still running is one that was cut short."""
-    info, identity = run.info, run.identity
-    started = round(datetime.fromisoformat(info["started"]).timestamp() * 1000)
+    info, identity, cells = run.info, run.identity, Cells(run)
     tags = {"kind": "run", "suite": info["name"], "folder": folder.resolve(), "identity": identity}
-    parent = parent or store.start(folder.resolve().name, tags | {"mlflow.source.git.commit": info["commit"]}, started)
+    parent = parent or store.start(folder.resolve().name, tags | origin_tags(info), cells.started)
     # Few, because `history` reads every parameter of every run. run.json has the rest.
     described = {"task": info["task"]["name"], "executor": info["executor"], "dirty": info["dirty"]}
-    store.log(parent, described | {"torch": info["versions"].get("torch")}, [])
+    speed_ups = series_as_metrics(conclusions.speed_ups, cells.started)
+    store.log(parent, described | {"torch": info["versions"].get("torch")}, speed_ups)
     for name in (*RECORD_FILES, REPORT_FILE, PAPER_FILE):
         if (folder / name).exists():
             store.client.log_artifact(parent, str(folder / name))
     for name in (FIGURES_FOLDER, TABLES_FOLDER):
         if (folder / name).exists():
             store.client.log_artifacts(parent, str(folder / name), name)
-    of_parent = f"tags.mlflow.parentRunId = '{parent}'"
-    children = sorted(store.search(of_parent), key=lambda each: each.info.status != "RUNNING")
-    there = {each.data.tags["cell"]: each.info for each in children}
-    timings, power = (_by_cell(table) for table in (run.timings, run.power))
-    for cell in records(run.results):
-        number, child = cell["cell"], there.get(str(cell["cell"]))
-        if child is None or child.status == "RUNNING":
-            _log_cell(store, parent, child and child.run_id, started, cell, timings[number], power[number])
+    _log_children(store, parent, info, cells, conclusions)
     # A request that was sent again, because its answer was lost, leaves an empty twin.
-    for twin in (*store.search(f"{of_parent} and status = 'RUNNING'"), *store.search(f"tags.identity = '{identity}'")):
+    unfinished = store.search(f"{_child_of(parent)} and status = 'RUNNING'")
+    for twin in (*unfinished, *store.search(f"tags.identity = '{identity}'")):
         if twin.info.run_id != parent:
             store.client.delete_run(twin.info.run_id)
-    store.tag(parent, summary_tags(run))
-    store.client.set_terminated(parent, "FAILED" if (run.results["status"] == "failed").any() else "FINISHED")
+    store.tag(parent, summary_tags(run) | {"mlflow.note.content": _as_markdown(conclusions.description)})
+    store.client.set_terminated(parent, "FAILED" if _has_failed(cells.rows) else "FINISHED", cells.ended)
     return parent
 
 
-def _by_cell(table: Any) -> dict[int, list[Row]]:
-    rows: dict[int, list[Row]] = defaultdict(list)
-    for row in records(table):
-        rows[row["cell"]].append(row)
-    return rows
+def _log_children(store: Store, parent: str, info: Row, cells: Cells, conclusions: Conclusions) -> None:
+    children = sorted(store.search(_child_of(parent)), key=lambda each: each.info.status != "RUNNING")
+    there = {(kind := each.data.tags["kind"], each.data.tags[kind]): each.info for each in children}
+    for cell in cells.rows:
+        child = there.get(("cell", str(cell["cell"])))
+        if child is None or child.status == "RUNNING":
+            cells.log(store, parent, child and child.run_id, cell)
+    # They start at the end, since MLflow lists the newest runs first, and its charts show only the first few.
+    ended = cells.ended
+    for number, curve in enumerate(conclusions.curves):
+        child = there.get(("curve", str(number)))
+        if child is None or child.status == "RUNNING":
+            tags = {"kind": "curve", "curve": number, **curve.tags, **origin_tags(info, parent)}
+            run_id = child.run_id if child else store.start(curve.name, tags, ended)
+            store.log(run_id, {}, series_as_metrics(curve.series, ended))
+            store.client.set_terminated(run_id, "FINISHED", ended)
+
+
+def _child_of(parent: str) -> str:
+    return f"tags.mlflow.parentRunId = '{parent}'"
+
+
+def _has_failed(cells: Sequence[Row]) -> bool:
+    """Where memory ends is a result of a sweep, unless nothing fitted at all."""
+    reasons = [cell["reason"] or "" for cell in cells if cell["status"] == "failed"]
+    return len(reasons) == len(cells) or not all(reason.endswith(OUT_OF_MEMORY) for reason in reasons)
+
+
+def _as_markdown(paragraphs: Sequence[str]) -> str:
+    """As many whole paragraphs as fit a tag. A user's names stay text."""
+    texts = [re.sub(r"[\\`*_\[\]~|#]", r"\\\g<0>", html.escape(each, quote=False)) + "\n\n" for each in paragraphs]
+    room = _LONGEST_TAG - len(_MORE_IN_THE_REPORT)
+    kept = [text for text, end in zip(texts, itertools.accumulate(map(len, texts)), strict=True) if end <= room]
+    return ("".join(kept) + _MORE_IN_THE_REPORT * (len(kept) < len(texts))).strip()
 
 
 def summary_tags(run: Run) -> dict[str, str]:
     """All that `history` needs of a run, as JSON in pieces that fit a tag, so that it need not read the children."""
     info, first, metric = run.info, records(run.results)[0], run.info["task"]["metric"]
     columns = ["model", "method", "trained", "settings", "batch_size", *SUMMARY_MEASURES]
-    valid = (row | {"quality": row.get(metric)} for row in records(run.results) if row["status"] == "ok")
+    listed = (row for row in records(run.results) if not row.get("searched"))
+    valid = (row | {"quality": row.get(metric)} for row in listed if row["status"] == "ok")
     terms = hashlib.sha256(json.dumps(protocol(run), sort_keys=True).encode())
     summary = {
         **{key: info.get(key) for key in ("started", "commit", "committed", "ancestors", "dirty")},
@@ -163,26 +191,3 @@ def described_models(info: Row, defaults: Row) -> dict[str, Row]:
         name: {"weights": weights(model)[:12], "defaults": defaults.get(name, {})}
         for name, model in info["models"].items()
     }
-
-
-def _log_cell(
-    store: Store, parent: str, child: str | None, started: int, cell: Row, timings: list[Row], power: list[Row]
-) -> None:
-    cell = dict(cell)
-    settings, other_calls, rates = (json.loads(cell.pop(key) or "{}") for key in ("settings", "other_calls", "rates"))
-    tags = {"kind": "cell", "cell": cell["cell"], "mlflow.parentRunId": parent, **{key: cell.pop(key) for key in _TAGS}}
-    words = [cell["model"], *(f"{key}={value}" for key, value in settings.items()), f"batch={cell['batch_size']}"]
-    words += ["(random weights)"] * (cell["trained"] is False) + ["(invalid)"] * (tags["status"] == "invalid")
-
-    numbers = {key: value for key, value in cell.items() if key not in _NUMERIC_PARAMS and type(value) in (int, float)}
-    params = {key: value for key, value in cell.items() if key not in numbers}
-    metrics = as_metrics(flatten({**numbers, "other_calls": other_calls, "rates": rates}), 0, started)
-    for timing in timings:
-        metrics += as_metrics({"repeat_seconds": timing["seconds"]}, timing["repeat"], started)
-    for sample in power:
-        milliseconds = round(sample["seconds"] * 1000)
-        metrics += as_metrics({"power_trace_watts": sample["watts"]}, milliseconds, started + milliseconds)
-
-    child = child or store.start(" ".join(words), tags, started)
-    store.log(child, {**params, "settings": settings}, metrics)
-    store.client.set_terminated(child, "FAILED" if tags["status"] == "failed" else "FINISHED")

@@ -10,6 +10,7 @@ from typing import Any
 from harness.errors import InputError
 from harness.store.folder import INFO_FILE, RECORD_FILES, Run, is_run_id, read_info, read_run
 from harness.store.mlflow.client import chosen_experiment, existing_store, paged
+from harness.store.mlflow.conclusions import Conclude
 from harness.store.mlflow.sink import SUMMARY_TAG, described_models, log_run
 
 _BASELINE_TAG = "baseline"
@@ -57,9 +58,9 @@ def baseline_of(suite: str) -> str:
     raise InputError(f"the suite {suite} has no baseline; name one with `ncm-bench baseline RUN`")
 
 
-def set_baseline(run: str) -> tuple[str, str]:
+def set_baseline(run: str, conclude: Conclude) -> tuple[str, str]:
     """The suite's name and the run's id. A folder that MLflow does not hold yet is logged first."""
-    run_id = run if is_run_id(run) else log_run(Path(run)).run_id
+    run_id = run if is_run_id(run) else log_run(Path(run), conclude).run_id
     with existing_store() as client:
         found = _whole_run(client, run_id)
         if found.info.status != "FINISHED":
