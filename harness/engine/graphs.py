@@ -53,7 +53,8 @@ class Graphs:
         with torch.cuda.stream(self._stream):  # compiles and autotunes, which a capture may not
             leaves = tree_leaves(run())
         caches = (each for each in leaves if isinstance(each, Cache))
-        own_homes = {(key := (index, cache.shape)): homes.get(key, cache) for index, cache in enumerate(caches)}
+        made: dict[Hashable, Cache] = {(index, cache.shape): cache for index, cache in enumerate(caches)}
+        own_homes = {key: homes.get(key, cache) for key, cache in made.items()}
         in_order = iter(own_homes.values())
         copied_out = all(each is None or isinstance(each, Tensor | Cache) for each in leaves)
         graph = torch.cuda.CUDAGraph()
