@@ -102,10 +102,9 @@ class Rules(MaskedDenoiser, Unmasking):
     def _certainty(self, logits: Tensor, drawn: Tensor, shaping: Shaping, order: Order) -> Tensor:
         chances = probabilities(logits, shaping)
         if order == "entropy":
-            return torch.xlogy(chances, chances).sum(-1)
+            return (chances * chances.clamp(min=1e-30).log()).sum(-1)
         if order == "confidence":
             return chances.gather(-1, drawn[..., None]).squeeze(-1).log()
-        # Two maxima are much quicker than a top-2 search. The likeliest is ruled out once, so that a tie gives 0.
-        best, index = chances.max(-1, keepdim=True)
-        others = chances.masked_fill(torch.arange(chances.shape[-1], device=chances.device) == index, 0)
-        return best.squeeze(-1) - others.amax(-1)
+        best = chances.amax(-1, keepdim=True)  # maxima are much quicker to find than the top two
+        is_best = chances == best
+        return (best.squeeze(-1) - chances.masked_fill(is_best, 0).amax(-1)) * (is_best.float().sum(-1) == 1)

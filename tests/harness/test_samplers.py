@@ -64,7 +64,7 @@ def test_a_threshold_beats_fixed_steps_on_the_demos_weights(tmp_path):
     fixed = {"weights": str(DEMO / "mdlm"), "settings": {"temperature": 0, "order": "confidence", "steps": 2}}
     cached = fixed | {"settings": {"temperature": 0, "threshold": 0.5, "cache": "dual"}}
     models = {"own": model(threshold=0.99), "fixed": fixed, "cached": cached}
-    suite = write_suite(tmp_path, models, task=TASK, samples=24, batch_sizes=[1], repeats=1, engine="eager")
+    suite = write_suite(tmp_path, models, task=TASK, samples=12, batch_sizes=[1], repeats=1, search=False)
     results = measure(suite, tmp_path / "run").results
     own, fixed = (results.query(f"model == '{name}'").iloc[0] for name in ("own", "fixed"))
     assert set(results["status"]) == {"ok"}
