@@ -29,6 +29,16 @@ from harness.workers.networks import Networks
 from harness.workers.workload import LoadedModel, Workload
 
 LEAST_SECONDS = 0.2  # of a repeat. A shorter job is looped, or its time would be mostly the host's waking up.
+_ROWS_TO_JUDGE = 4  # in a smaller batch, rounding alone may tip most of the outputs
+
+
+def mostly_differ(same: list[bool], request: Request) -> bool:
+    """In the whole job, or in one batch, since a faulty graph may serve only that batch's shape."""
+    size, count = request.batch_size, len(request.inputs)
+    passes = (same[start : start + count] for start in range(0, len(same), count))
+    batches = (own[start : start + size] for own in passes for start in range(0, count, size))
+    judged = [same, *(each for each in batches if len(each) >= _ROWS_TO_JUDGE)]
+    return any(2 * sum(each) < len(each) for each in judged)
 
 
 class Worker:
@@ -85,7 +95,7 @@ class Worker:
         if engine.tuned:  # captures the graphs
             outputs = self._run(cell.number)
             same = list(map(operator.eq, outputs.ids, checked[0].ids))
-            if self.device.type == "cuda" and 2 * sum(same) < len(same):  # rounding may tip a few
+            if self.device.type == "cuda" and mostly_differ(same, request):
                 problems.append("replayed graphs give other outputs than the code that was checked")
         compile_seconds = engine.build_seconds - before if engine.tuned else None
         kernels = {name: " and ".join(sorted(routes)) for name, routes in engine.runner.routes.items()}
