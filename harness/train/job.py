@@ -18,7 +18,7 @@ from harness.train.folder import ModelFolder
 from harness.train.schedule import Team, TrainingSchedule
 from harness.train.worker import Material, TrainingWorker
 from harness.weights.checkpoint import Checkpoint
-from harness.weights.choice import untrained
+from harness.weights.choice import is_only_a_sampler, untrained
 from harness.weights.seen import training_inputs
 from harness.workers.executor import Executor
 from harness.workers.in_process import InProcess
@@ -42,7 +42,9 @@ def train_suite(
     if recipe.prompt_dropout and not task.conditional:
         raise InputError(f"suite {suite.name}: train.prompt_dropout needs a task with prompts")
     codec = task.codec()
-    fresh = {name: _trainable(suite, name, codec) for name in suite.models}
+    fresh = {name: _trainable(suite, name, codec) for name in suite.models if not is_only_a_sampler(suite, name)}
+    if not fresh:
+        raise InputError(f"suite {suite.name}: its models are only samplers, so there is nothing to train")
     code = held_code(suite, [each.method for each in fresh.values()])
     _check_stage_names(suite, recipe, {stage.name for each in fresh.values() for stage in each.stages()})
     with console.status("Preparing the training data"):
