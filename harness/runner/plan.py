@@ -18,7 +18,7 @@ from harness.suite.schema import MOST_CELLS, RANDOM, Suite
 from harness.suite.sources import Code, held_code
 from harness.task import Example, Task
 from harness.weights.checkpoint import Checkpoint
-from harness.weights.choice import open_weights, untrained, weights_of
+from harness.weights.choice import open_weights, weights_of, with_random_weights
 from harness.weights.seen import seen_by, too_many
 from harness.workers.workload import LoadedModel, Workload
 
@@ -164,7 +164,7 @@ def on_validation(plan: Plan, budgets: Budgets) -> Plan:
 def load_model(suite: Suite, task: Task, name: str, weights: Path | None = None) -> LoadedModel:
     where, task_codec = f"suite {suite.name}: models.{name}", cache(task.codec)
     if weights_of(suite, name, weights) == RANDOM:
-        checkpoint = untrained(suite, name, task_codec())
+        checkpoint = with_random_weights(suite, name, task_codec)
     elif suite.models[name].task:
         raise InputError(f"{where}: quality is compared on one task, so a `task` of its own needs `weights: random`")
     else:

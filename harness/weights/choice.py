@@ -82,16 +82,22 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
     return trained if other_data or inherited.binds("models", trained.model, "method") else inherited
 
 
+def with_random_weights(suite: Suite, name: str, task_codec: TaskCodec) -> Checkpoint:
+    """Where a model names no method, or only a sampler, its own weights say which network to draw."""
+    entry, method = suite.models[name], suite.declared_method(name)
+    if not entry.weights or entry.weights == RANDOM or entry.draft or (method and not is_only_a_sampler(suite, name)):
+        return untrained(suite, name, task_codec())
+    named = open_checkpoint(entry.weights, method, task_codec)
+    return replace(named, tensors=None, training=None, load_inputs=None, source=f"suite {suite.name}: models.{name}")
+
+
 def untrained(suite: Suite, name: str, codec: Codec) -> Checkpoint:
     method, config, where = suite.method_of(name), suite.config_of(name), f"suite {suite.name}: models.{name}"
     checkpoint = Checkpoint(method, config, codec.layout, None, lambda: codec.tokenizer, source=where)
     if suite.models[name].draft:
         raise InputError(f"{where}: a `draft` goes with the `weights` of a finished model; name those, or remove it")
-    if is_only_a_sampler(suite, name):  # its weights say which network to draw
-        if (source := weights_of(suite, name, None)) == RANDOM:
-            raise InputError(_needs_weights(suite, name))
-        named = open_checkpoint(source, method, lambda: codec)
-        return replace(named, tensors=None, training=None, load_inputs=None, source=where)
+    if is_only_a_sampler(suite, name):
+        raise InputError(_needs_weights(suite, name))
     _refuse_fixed_keys(suite, name, checkpoint)
     return checkpoint
 

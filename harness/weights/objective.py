@@ -26,6 +26,7 @@ def describe_objective(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bool:
     """Whether the method, as its code is now, trains as `recorded`. With no record, there is no evidence against it."""
+    checkpoint = replace(checkpoint, method=checkpoint.network or checkpoint.method, network=None)
     if recorded is None or recorded["code"] == method_digest(checkpoint.method):
         return True
     now, then = _stage_figures(checkpoint), recorded["stages"]

@@ -11,9 +11,9 @@ from toy import PADDED, padded_prompts, sample, seeded, toy
 from harness.engine.engine import Engine
 from harness.method import Batch, CausalModel, Sampler, Settings
 from harness.nn.prompt import Guidance
+from harness.runner.plan import make_plan
 from harness.suite import registry
 from harness.suite.file import load_suite
-from harness.weights.choice import weights_of
 from harness.weights.opening import open_checkpoint
 from harness.workers.networks import Networks
 
@@ -96,11 +96,18 @@ def test_what_cannot_run_is_refused_before_any_work(tmp_path, entry, cause):
     assert outcome.status == 2 and cause in " ".join(outcome.error.split())
 
 
-def test_a_sampler_follows_its_weights_to_a_folder_that_train_wrote(tmp_path):
-    suite = load_suite(
-        str(write_suite(tmp_path, {"own": model(), "ar": model("ar", "ar"), "mdlm": model(method=None)}))
-    )
-    assert weights_of(suite, "own", tmp_path) == str(tmp_path / "mdlm")
+def test_a_sampler_is_not_trained_and_follows_its_weights_to_the_new_folder(tmp_path):
+    keys = {"task": TASK | {"train_puzzles": 8}, "network": {"depth": 1, "width": 8, "heads": 2}}
+    suite = write_suite(tmp_path, {"own": model(), "mdlm": model(method=None)}, train={"positions": 64}, **keys)
+    assert command("train", suite, "--out", tmp_path / "new", "--no-mlflow").status == 0
+    plan = make_plan(load_suite(str(suite)), weights=tmp_path / "new")
+    assert {each.checkpoint.source for each in plan.models.values()} == {str(tmp_path / "new/mdlm")}
+
+
+def test_random_weights_are_those_of_the_network_that_a_model_names(tmp_path):
+    suite = load_suite(str(write_suite(tmp_path, {"own": model(), "plain": model(method=None)}, task=TASK)))
+    named, drawn = (make_plan(suite, weights=each).models.values() for each in (None, Path("random")))
+    assert [(each.trained, each.parameters) for each in drawn] == [(False, each.parameters) for each in named]
 
 
 @pytest.mark.parametrize(("method", "failed"), [(THRESHOLD, []), (f"{SAMPLERS}:Scribbler", ["unchanged weights"])])
