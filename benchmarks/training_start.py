@@ -17,10 +17,10 @@ from typing import Any
 import torch
 
 from benchmarks.common import print_table
-from harness.runner.plan import untrained
 from harness.suite.schema import Suite
 from harness.system.device import default_device, device_name
 from harness.train.loop import LOG_EVERY_STEPS, Trainer
+from harness.weights.choice import untrained
 
 BATCH, LENGTH = 16, 64
 TASK = {"kind": "synthetic", "vocab_size": 8192, "prompt_length": 96, "length": LENGTH, "prompt_tokens": [3, 33, 96]}

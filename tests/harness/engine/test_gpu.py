@@ -12,8 +12,8 @@ from harness.engine.engine import Engine
 from harness.measure.audit import audit
 from harness.method import Batch
 from harness.nn.prompt import Prompt
-from harness.runner.plan import untrained
 from harness.train.loop import Trainer
+from harness.weights.choice import untrained
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 CUDA = torch.device("cuda")
