@@ -70,7 +70,7 @@ class Cells:
         info, model = self._info, self._info["models"].get(cell["model"], {})
         resolved = info["cell_settings"][cell["cell"]] if info.get("cell_settings") else self._defaults[cell["model"]]
         return {
-            "settings": {key: "null" if value is None else value for key, value in (resolved | stated).items()},
+            "settings": {key: "null" if value is None else value for key, value in {**resolved, **stated}.items()},
             "seed": info.get("suite", {}).get("seed"),
             **{key: model.get(key) for key in _MODEL_PARAMS},
             **{key: info[key] for key in ("commit", "dirty")},
