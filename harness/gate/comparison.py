@@ -15,7 +15,7 @@ from harness.store.cells import StoredCell
 from harness.store.columns import merit
 from harness.store.fairness import CONDITIONS
 from harness.store.folder import Run, records
-from harness.store.protocol import hashes_its_data, protocol
+from harness.store.protocol import comparison_terms, hashes_its_data
 from harness.suite.schema import Thresholds
 
 Key = tuple[str, str, int]
@@ -89,7 +89,7 @@ def _by_key(base: Run, new: Run) -> tuple[Cells, Cells]:
 
 
 def _match(base: Run, olds: Cells, new: Run, news: Cells) -> list[tuple[StoredCell, StoredCell]]:
-    terms = [protocol(run) for run in (base, new)]
+    terms = [comparison_terms(run) for run in (base, new)]
     if not (hashes_its_data(base) and hashes_its_data(new)):
         del terms[0]["data"]
     pairs = [(cell, news[key]) for key, cell in olds.items() if key in news]

@@ -78,6 +78,7 @@ def _terms(info: dict[str, Any]) -> dict[str, Any]:
     for name, model in info["models"].items():
         terms[f"the weights of {name}"] = {"weights": model["weights_hash"], "tokenizer": model["tokenizer_hash"]}
         terms[f"the entry of {name}"] = {key: suite["models"][name][key] for key in ("settings", "task")}
+        terms[f"the chat template of {name}"] = model.get("chat")
         terms[f"the config of {name}"] = model["config"]
         terms[f"the method of {name}"] = model["method"].rpartition(":")[2]
     terms |= {"the code": info["code_hash"], "the version of torch": info["versions"]["torch"]}

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from harness.errors import InputError
 from harness.metrics.mauve import mauve
 from harness.runner.plan import make_plan
 from harness.store.folder import records
+from harness.store.protocol import comparison_terms, protocol
 from harness.suite.file import load_suite
 
 QUESTIONS, LENGTH = as_texts(random_rows([3, 2, 1])), 8
@@ -78,6 +80,16 @@ def test_real_text_needs_no_tokenizer_but_the_judges(folder, tmp_path):
     assert found.info["task"]["metric"] == "mauve" and found.results["gen_ppl"][0] > 1
     assert found.results["mauve"][0] == mauve(list(found.samples["output"]), real, judge)["mauve"].value
     assert any("in the real text's tokens" in note for note in found.info["notes"])
+
+
+def test_a_key_that_is_switched_off_is_as_good_as_absent(folder, tmp_path):
+    plain = run(folder, tmp_path, {"words": {"weights": "words"}}, **TASK)
+    older, chatting = deepcopy(plain), deepcopy(plain)
+    for key in "template", "shots", "chat", "stop", "answer", "strict_answer":
+        del older.info["suite"]["task"][key]
+    chatting.info["models"]["words"]["chat"] = "s <the prompt> r"
+    assert comparison_terms(older) == comparison_terms(plain) != comparison_terms(chatting)
+    assert protocol(older) == protocol(plain) and "task.stop" not in protocol(plain)
 
 
 def test_random_weights_are_credited_with_the_references_tokens(folder, tmp_path):
