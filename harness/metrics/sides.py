@@ -1,6 +1,7 @@
 """The two sides that `score` compares: which texts of a file are meant, and which reference goes with which output."""
 
 import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from harness.errors import InputError
 OUTPUT_COLUMNS = ("output", "outputs", "hypothesis", "prediction", "text")
 REFERENCE_COLUMNS = ("reference", "references", "target", "summary", "solution", "solutions", "text")
 _INPUT_COLUMNS = ("input", "inputs", "source", "src", "prompt", "question", "document", "article", "puzzle")
-_SYSTEM_COLUMNS = ("model", "system", "settings")
+_SYSTEM_COLUMNS = ("model", "system", "settings", "method", "sampler")
 _ID_COLUMN = re.compile(r"(?i:(.*[\s_-])?(ids?|idx|index))|.*[a-z]I[dD]")
 _MOST_NAMED = 12
 
@@ -52,12 +53,21 @@ def read_side(path: Path, columns: Sequence[str], cell: int | None) -> Side:
 
 
 def check_one_system(outputs: Side) -> None:
-    for column in _SYSTEM_COLUMNS:
+    for column in (*_SYSTEM_COLUMNS, *_columns_that_repeat_the_ids(outputs)):
         if len(names := list(dict.fromkeys(outputs.others.get(column, [])))) > 1:
             raise InputError(
                 f"{outputs.path} holds the outputs of several systems: its column '{column}' has {_some(names)}. "
                 "Give a file with the rows of one, or remove that column to score them together."
             )
+
+
+def _columns_that_repeat_the_ids(side: Side) -> Iterator[str]:
+    """Those with every id once under each of their values, as a column of systems has, whatever its name."""
+    ids = list(zip(*(side.others[name] for name in _varying_ids(side)), strict=True))
+    for column, values in side.others.items():
+        is_grid = len(set(zip(ids, values, strict=False))) == len(ids) == len(set(ids)) * len(set(values))
+        if ids and is_grid and column not in (*side.ids, "cell", "seed"):
+            yield column
 
 
 def check_apart(outputs: Side, references: Side) -> None:
@@ -91,21 +101,45 @@ def aligned(outputs: Side, references: Side) -> list[str]:
             f"{outputs.count('outputs')}, but {references.count('references')}. "
             "Give one for each. Blank lines and titles count, so look at the top and the end."
         )
+    order = _order_by_keys(outputs, references)
+    for own_column, other_column in _pairs_of(_INPUT_COLUMNS, _INPUT_COLUMNS, outputs, references):
+        order = _order_by_inputs(outputs, own_column, references, other_column, order)
+    return references.rows(order).texts
+
+
+def _order_by_keys(outputs: Side, references: Side) -> Sequence[int]:
     own_ids, other_ids = (_varying_ids(side) for side in (outputs, references))
     if shared := [name for name in own_ids if name in other_ids]:
         own, other = (list(zip(*(side.others[n] for n in shared), strict=True)) for side in (outputs, references))
         if (order := _order(own, other)) is not None:
-            return references.rows(order).texts
+            return order
         raise _unmatched(outputs, references, shared, own, other)
     for own_column, other_column in _loose_keys(outputs, references):
         if (order := _order(outputs.others[own_column], references.others[other_column])) is not None:
-            return references.rows(order).texts
+            return order
     if shuffled := next((name for name in own_ids if _are_shuffled_row_numbers(outputs.others[name])), None):
         raise InputError(
             f"{outputs.path}: the rows are not in the order of the column '{shuffled}', and {references.path} has no "
             "such column. Sort the rows or, if they are in the order of the references, remove that column."
         )
-    return references.texts
+    return range(len(outputs.texts))
+
+
+def _order_by_inputs(outputs: Side, column: str, references: Side, theirs: str, order: Sequence[int]) -> Sequence[int]:
+    """`order`, unless it leaves an input on another's row. An id may be no more than each file's own row number."""
+    own, other = outputs.others[column], references.others[theirs]
+    known = set(other)
+    if not any(text != other[row] and text in known for text, row in zip(own, order, strict=True)):
+        return order
+    if Counter(own) != Counter(other) or list(order) != sorted(order):
+        raise InputError(
+            f"{outputs.path} and {references.path}: the inputs in '{column}' and '{theirs}' are on different rows, and "
+            "do not match one to one. Give each input the same id in both files."
+        )
+    rows: dict[str, deque[int]] = defaultdict(deque)
+    for row, text in enumerate(other):
+        rows[text].append(row)
+    return [rows[text].popleft() for text in own]
 
 
 def _read(path: Path, columns: Sequence[str]) -> Side:
@@ -151,9 +185,14 @@ def _varying_ids(side: Side) -> list[str]:
 
 
 def _loose_keys(outputs: Side, references: Side) -> Iterator[tuple[str, str]]:
-    """Columns that match rows if they hold the same values: inputs, and ids under different names."""
-    for own, other in ((_INPUT_COLUMNS, _INPUT_COLUMNS), (outputs.ids, references.ids)):
-        yield from ((a, b) for a in own for b in other if a in outputs.others and b in references.others)
+    """Columns that match rows if they hold the same values: inputs, ids under different names, and any other key."""
+    yield from _pairs_of(_INPUT_COLUMNS, _INPUT_COLUMNS, outputs, references)
+    yield from _pairs_of(outputs.ids, references.ids, outputs, references)
+    yield from ((name, name) for name, own in outputs.others.items() if references.others.get(name, own) != own)
+
+
+def _pairs_of(own: Sequence[str], other: Sequence[str], outputs: Side, references: Side) -> Iterator[tuple[str, str]]:
+    return ((a, b) for a in own for b in other if a in outputs.others and b in references.others)
 
 
 def _order(own: Sequence[Any], other: Sequence[Any]) -> Sequence[int] | None:

@@ -146,12 +146,28 @@ def test_shuffled_rows_find_their_references(table, own, other):
         ({"id": [1, 2, 3]}, {"id": [1, 2, 4]}, "do not match by id: only .*ref.csv has 4"),
         ({"id": [1, 1, 2]}, {"id": [1, 2, 1]}, "some are repeated"),
         ({"id": [3, 1, 2]}, {}, "not in the order of the column 'id'"),
+        ({"source": ["x", "y", "z"]}, {"source": ["y", "x", "z."]}, "on different rows"),
         ({"model": ["a", "a", "b"]}, {}, "several systems: its column 'model' has a; b"),
     ],
 )
 def test_rows_that_cannot_be_matched_are_refused(table, own, other, message):
     with pytest.raises(InputError, match=message):
         score_files("bleu", table("out.csv", own | {"output": GUESSES}), table("ref.csv", other | {"reference": GOLD}))
+
+
+@pytest.mark.parametrize("keys", [{"qid": ["x", "y", "z"]}, {"source": ["x", "x", "z"]}])
+@pytest.mark.parametrize("numbered", [False, True])
+def test_any_common_key_finds_the_references(table, keys, numbered):
+    index = {"index": [1, 2, 0]} if numbered and "source" in keys else {}  # each file's own row numbers
+    outputs = table("out.csv", keys | index | {"output": GUESSES}, [2, 0, 1])
+    references = table("ref.csv", keys | dict.fromkeys(index, (0, 1, 2)) | {"reference": GOLD})
+    assert score_files("bleu", outputs, references)["bleu"] == BLEU
+
+
+def test_systems_are_told_by_their_repeated_ids(tmp_path):
+    (path := tmp_path / "both.csv").write_text("id,steps,output,reference\n1,4,a,a\n2,4,b,b\n1,8,c,a\n2,8,d,b\n")
+    with pytest.raises(InputError, match="its column 'steps' has 4; 8"):
+        score_files("bleu", path, path)
 
 
 def test_ids_that_only_one_file_has_leave_the_order_alone(table):
