@@ -9,6 +9,7 @@ from harness.store.columns import QUALITY_COLUMNS, per_sample
 from harness.store.fairness import tricks_of
 from reports import formats
 from reports.analysis.claims import NOT_REPRODUCED, departure, named
+from reports.analysis.findings import findings
 from reports.analysis.quality import Quality
 from reports.analysis.study import Study
 from reports.cells import NamedCell, comparisons, group, model_labels
@@ -136,3 +137,5 @@ def joint_findings(every: list[Standings]) -> Iterator[str]:
         yield f"Of {len(verdicts)} published figures, on this setup: {tally}."
     if names := list(dict.fromkeys(each.name for each, own in verdicts if own.word == NOT_REPRODUCED)):
         yield f"Those that were not reproduced are in {formats.listed(names)}."
+    for each in (each for each in every if not each.study.verdicts):
+        yield from (f"{each.name}: {sentence}" for sentence in findings(each.study)[:1])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from harness.store.matching import COMPARABLE_ENTROPY
 from reports import formats
 from reports.analysis.quality import Quality
 from reports.analysis.standings import Standings, families, milliseconds, standings_of
@@ -14,7 +15,7 @@ from reports.figures.series import Looks
 
 _TIME = "ms a sample"
 _COLUMNS, _MOST_CURVES, _MOST_LEVELLED = 3, 8, 4
-_STAND_INS = " An open mark is a published score, which stands in where the run has no weights to measure it on."
+_STAND_INS = " An open mark is a published score, which stands in for missing weights. The claims give its source."
 _SHRUNK = " A shrunk run is smaller than its suite would be on a GPU, so its times are not those of the source's setup."
 
 
@@ -38,6 +39,7 @@ def _plots(
     columns: int = _COLUMNS,
 ) -> Iterator[Plot]:
     """As many figures as it takes to hold the panels."""
+    columns = 2 if len(panels) == 4 else columns
     most = MOST_PANELS // columns * columns
     for number, start in enumerate(range(0, len(panels), most)):
         own = panels[start : start + most]
@@ -64,8 +66,12 @@ def _by_model(points: list[NamedCell]) -> Iterator[tuple[str, str, list[NamedCel
 
 def _against_time(every: list[Standings], looks: Looks) -> Iterator[Plot]:
     def panel(each: Standings) -> Panel:
+        tags = {
+            row.cell["cell"]: name.partition(f"{row.cell['label']}, ")[2] for name, row in each.rows.items() if row.cell
+        }
+
         def mark(cell: NamedCell) -> Mark:
-            return Mark.of(cell, _time(cell), each.measure)
+            return Mark.of(cell, _time(cell), each.measure, tags.get(cell["cell"], "").removeprefix("repetition "))
 
         front = Quality(each.measure).front
         curves = [
@@ -78,7 +84,7 @@ def _against_time(every: list[Standings], looks: Looks) -> Iterator[Plot]:
     kinds = [[(each, panel(each)) for each in own if each.points(each.measure)] for own in families(every).values()]
     panels: list[Any] = [each for own in kinds for each in own]
     in_rows = [each for own in kinds for each in (*own, *[None] * (-len(own) % _COLUMNS))]
-    if len(panels) > _COLUMNS and len(in_rows) <= MOST_PANELS:
+    if len(panels) > _COLUMNS and len(in_rows) <= min(MOST_PANELS, len(panels) + 2):  # a row for each kind of task
         panels = in_rows
     caption = (
         "Every time was measured in these runs. A line joins the cells of a model that none of its quicker cells "
@@ -97,7 +103,7 @@ def _against_nfe(every: list[Standings], looks: Looks) -> Iterator[Plot]:
             for label, method, own in _by_model([cell for cell in each.points(column) if cell["nfe"]])
         ]
         real = real_text(each.study.run)
-        scales = {"log_x": True, "log_y": column == "gen_ppl"}
+        scales = {"log_x": True, "log_y": column == "gen_ppl", "least_span": 2 * COMPARABLE_ENTROPY}
         return Panel(_title(each), "NFE", formats.heading(column), curves, real=real and real[column], **scales)  # type: ignore[arg-type]
 
     runs = [each for own in families(every).values() for each in own if each.measure == "gen_ppl"]
@@ -153,7 +159,7 @@ def _guidance(every: list[Standings], looks: Looks) -> Iterator[Plot]:
 
         return _dial_panel(each, "guidance", "Guidance scale", mark)
 
-    panels: list[Any] = [(each, own) for each in every if (own := panel(each)).marks]
+    panels: list[Any] = [(each, own) for each in every if len((own := panel(each)).marks) > 1]
     yield from _plots("guidance", "Quality against guidance", "Any scale above 0 doubles the NFE.", panels, looks)
 
 
@@ -201,4 +207,4 @@ def _levels(every: list[Standings], looks: Looks) -> Iterator[Plot]:
         "The output is decoded after each level, off the clock and in float32, with the settings of the model's first "
         "cell that draws one candidate. Bars are 95% intervals."
     )
-    yield from _plots("levels", "Quality after each level", caption, panels, looks, 2 if len(panels) == 4 else 3)
+    yield from _plots("levels", "Quality after each level", caption, panels, looks)

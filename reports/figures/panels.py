@@ -51,6 +51,7 @@ class Panel:
     log_y: bool = False
     ticks: dict[float, str] | None = None  # where x has a few named values
     real: float | None = None  # what real text scores
+    least_span: float = 0  # of y, as a fraction of its values, so that a trifle does not fill the panel
 
     @property
     def marks(self) -> list[Mark]:
@@ -126,10 +127,12 @@ def _draw_lines(panel: Panel, axes: Axes, styles: dict[str, dict[str, Any]]) -> 
     if panel.real:
         axes.axhline(panel.real, **LEVEL)
     xs = [mark.x for mark in panel.marks if mark.x is not None]
-    ys = [mark.y for mark in panel.marks] + [panel.real] * bool(panel.real)
+    ys = [mark.y for mark in panel.marks] + ([panel.real] if panel.real else [])
     axes.update_datalim([(xs[0] if mark.x is None else mark.x, mark.y) for mark in panel.marks if xs])
+    middle = (min(ys) + max(ys)) / 2
+    axes.update_datalim([(x, middle * (1 + side * panel.least_span / 2)) for x in xs[:1] for side in (-1, 1)])
     choose_scale(axes, "x", xs or [1], panel.log_x)
-    choose_scale(axes, "y", ys, panel.log_y)  # type: ignore[arg-type]
+    choose_scale(axes, "y", ys, panel.log_y)
     axes.margins(0.1)
     axes.autoscale_view()
     if panel.ticks:

@@ -26,7 +26,8 @@ def verdict_tables(every: list[Standings]) -> list[Table]:
         reasons = Counter(verdict.reason for verdict in verdicts if verdict.word == NOT_TESTABLE).most_common(1)
         counts.append([each.name, *(Number(words[word]) for word in _VERDICTS), reasons[0][0] if reasons else ""])
     headings = ["Task", *map(str.capitalize, _VERDICTS), "Commonest reason for no test"]
-    sources = formats.listed(list(dict.fromkeys(each.study.run.info["claims"]["source"] for each, _ in tables)), "; ")
+    named = list(dict.fromkeys(each.study.run.info["claims"]["source"] for each, _ in tables))
+    sources = formats.listed([own for own in named if not any(other.startswith(f"{own},") for other in named)], "; ")
     terms = setup([cell for each, _ in tables for cell in each.study.cells])
     claims = replace(
         tables[0][1],

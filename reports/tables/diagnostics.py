@@ -83,7 +83,10 @@ def _judges(standings: Standings, named: bool) -> Iterator[Table]:
         scores = [NamedCell(own.get(str(cell["cell"]), {}) | _standing(cell)) for own in stored.values()]
         known = bool(scores) and all(each.has(metric) for each in scores)
         if known or cell["cell"] in published:
-            mean = NamedCell({metric: fmean(each[metric] for each in scores) if known else None} | _standing(cell))
+            mean = NamedCell(
+                {metric: fmean(each[metric] for each in scores) if known and len(scores) > 1 else None}
+                | _standing(cell)
+            )
             numbers = [Number.of(each, metric) for each in (cell, *scores, mean)]
             name = "Real text" if cell is real else cell.short(study.cells)
             rows.append([name, *numbers, _as_given(published.get(cell["cell"])), Number.of(cell, "entropy")])

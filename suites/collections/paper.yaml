@@ -13,7 +13,8 @@ suites:
 time_untrained: true
 shrunk_note: >-
   Each cell made one output, the longest sweeps were cut, and the inputs were made up, so nothing was downloaded.
-  Except in the scaling part, the networks have 2 blocks of width 192 and at most 2,048 tokens.
+  Except in the scaling part, each generator has 2 blocks of width 192 and at most 2,048 tokens, but NCM's tokenizer
+  keeps its size.
   It shows that everything runs. Its times say nothing about the paper's models.
 shrunk:
   samples: 1
@@ -34,6 +35,7 @@ shrunk:
     {kind: synthetic, name: xsum, vocab_size: 2048, prompt_length: 512, length: 48, prompt_tokens: [360], target_tokens: [26]}
   paper-wmt14.task:
     {kind: synthetic, name: wmt14, vocab_size: 2048, prompt_length: 96, length: 64, prompt_tokens: [33], target_tokens: [24]}
+  paper-wmt14.models.e2d2.config: {decoder_depth: 1, tied_head: true}
   paper-sudoku-easy.task.release: null
   paper-sudoku-medium.task.release: null
   paper-sudoku.task.release: null
