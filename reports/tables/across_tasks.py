@@ -52,7 +52,11 @@ def score_tables(every: list[Standings]) -> Iterator[Table]:
         names = list(dict.fromkeys(name for each in runs for name in each.rows))
         models = list(dict.fromkeys(cell["label"] for each in runs for cell in each.cells))
         names.sort(key=lambda name: next((at for at, own in enumerate(models) if f"{name},".startswith(f"{own},")), 0))
-        columns = [column for each in runs for column in _columns(each, names)]
+        columns = [
+            (f"{task} {heading}", values)
+            for each, task in zip(runs, _without_common_start([each.name for each in runs]), strict=True)
+            for heading, values in _columns(each, names)
+        ]
         rows: list[list[Value]] = [[name, *(values[at] for _, values in columns)] for at, name in enumerate(names)]
         shrunk = " The run was shrunk for a CPU, so its times are not the source's." * any(each.shrunk for each in runs)
         yield Table(
@@ -63,6 +67,12 @@ def score_tables(every: list[Standings]) -> Iterator[Table]:
             rows,
             setup=setup([cell for each in runs for cell in each.cells]),
         )
+
+
+def _without_common_start(names: list[str]) -> list[str]:
+    """`sudoku-easy` and `sudoku-hard` become `easy` and `hard`, so that their columns fit a page."""
+    starts, _, ends = zip(*(name.partition("-") for name in names), strict=True)
+    return list(ends) if len(names) > 1 and len(set(starts)) == 1 and all(ends) else names
 
 
 def _columns(standings: Standings, names: list[str]) -> Iterator[tuple[str, list[Number]]]:
@@ -81,7 +91,7 @@ def _columns(standings: Standings, names: list[str]) -> Iterator[tuple[str, list
     }
     for heading, values in columns.items():
         if any(each.value is not None for each in values):
-            yield f"{standings.name} {heading}", values
+            yield heading, values
 
 
 def _published(row: Row, column: str) -> Number:
