@@ -46,10 +46,20 @@ def write_report(out: Path, files: Files, page: str) -> Path:
             f"The report would replace {taken[0]}{more}, which it did not write or which changed since. "
             "Choose another --out, or move what is in the way."
         )
+    for path in _outdated(out, files):
+        path.unlink()
     for name, data in (files | {REPORT_FILE: page.encode()}).items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         write_bytes(out / name, data)
     return out / REPORT_FILE
+
+
+def _outdated(out: Path, files: Files) -> list[Path]:
+    """What the last report wrote and this one does not. Left there, it would pass for part of this one."""
+    written = set(_stated(out, "files") or ())
+    paths = (path for folder in (FIGURES_FOLDER, TABLES_FOLDER) for path in (out / folder).glob("*") if path.is_file())
+    others = {name: path for path in paths if (name := path.relative_to(out).as_posix()) not in files}
+    return [path for name, path in others.items() if written and fingerprint(name, path.read_bytes()) in written]
 
 
 def _in_the_way(out: Path, files: Files) -> list[Path]:

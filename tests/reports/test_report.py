@@ -13,6 +13,7 @@ from stored_runs import PUZZLE, SOLUTION, Page, cell, run_of, saved, sudoku_run,
 from harness.errors import InputError
 from reports import formats
 from reports.cells import NamedCell
+from reports.page import destination
 from reports.page.boards import answer_board
 from reports.page.outputs import side_by_side
 from reports.page.report import render
@@ -156,3 +157,13 @@ def test_reports_import_nothing_heavy():
     script = "import sys, reports.page.report, reports.terminal.results; "
     script += "assert not {'torch', 'mlflow', 'ray'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_new_report_removes_the_files_that_only_the_last_one_had(tmp_path):
+    old = {name: name.encode() for name in ("paper.tex", "tables/gone.csv", "tables/edited.csv", "figures/gone.pdf")}
+    listed = " ".join(destination.fingerprint(*each) for each in old.items())
+    destination.write_report(tmp_path, old, f'<meta name="ncm-bench-files" content="{listed}">')
+    for name in ("edited.csv", "mine.csv"):
+        (tmp_path / "tables" / name).write_text("the user's")
+    destination.write_report(tmp_path, {"paper.tex": b"new"}, "")
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["edited.csv", "mine.csv"]
