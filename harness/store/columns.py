@@ -5,18 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_OVERLAP = ("bleu", "bleu_lower", "chrf", "rouge_1", "rouge_2", "rouge_l")
-QUALITY_COLUMNS = (
-    "entropy",
-    "repetition",
-    "duplication",
-    "solved",
-    "exact",
-    "exact_strict",
-    *_OVERLAP,
-    "gen_ppl",
-    "mauve",
-)
+OUT_OF_100 = ("solved", "exact", "exact_strict", "bleu", "bleu_lower", "chrf", "rouge_1", "rouge_2", "rouge_l")
+QUALITY_COLUMNS = ("entropy", "repetition", "duplication", *OUT_OF_100, "gen_ppl", "mauve")
 LOWER_IS_BETTER = ("gen_ppl", "repetition", "duplication")
 OUT_OF_MEMORY = "out of memory"  # the `reason` of a cell that failed so
 SUMMARY_MEASURES = ("seconds", "joules", "peak_memory", "nfe", "flops", "quality", "entropy")

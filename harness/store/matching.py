@@ -2,17 +2,23 @@
 
 import math
 
-from harness.store.columns import Row, merit
+from harness.store.columns import OUT_OF_100, Row, merit
 
 COMPARABLE_ENTROPY = 0.03  # as a fraction of the higher of two
 MOST_RIVALS = 12  # that the subject is set against
 MOST_TARGETS = 3  # cells that stand for the subject
+_NEXT_TO_NOTHING = dict.fromkeys(OUT_OF_100, 1.0) | {"mauve": 0.01}  # a hundredth of each scale
 
 
 def is_scored(row: Row, metric: str) -> bool:
     """Whether its quality can be trusted. A collapsed sampler has the best Gen PPL of all."""
     score = row.get(metric)
     return row.get("status") == "ok" and score is not None and math.isfinite(score) and not row.get("warning")
+
+
+def is_worth_matching(row: Row, metric: str) -> bool:
+    """Noise reaches a score near zero, so a speed-up at that quality says nothing. A plug-in's scale is not known."""
+    return is_scored(row, metric) and row[metric] != 0 and row[metric] >= _NEXT_TO_NOTHING.get(metric, -math.inf)
 
 
 def comparable(one: Row, other: Row, metric: str) -> bool:

@@ -9,6 +9,7 @@ from reports import formats
 from reports.analysis.budgets import Contest
 from reports.analysis.speed_ups import SpeedUp, Sweep, of_first_model
 from reports.analysis.study import Study
+from reports.analysis.subject import subject_of
 from reports.cells import NamedCell, comparisons, group
 
 _MOST_LISTED = 4
@@ -58,6 +59,11 @@ def _budgets(study: Study) -> Iterator[str]:
 
 
 def _speed_ups(study: Study) -> Iterator[str]:
+    scored, name = study.quality.scored(study.cells), subject_of(study.run)
+    own = [cell for cell in scored if cell["model"] == name and not cell["searched"]]
+    has_rival = any(cell["model"] != name for cell in scored)
+    if own and not (study.quality.worth_matching(own) or study.ablations) and has_rival:
+        yield f"{name} scores next to nothing, so it has no speed-up at matched quality."
     if not (first := of_first_model(next(iter(study.speed_ups.values()), []))):
         return
     metric = study.quality.metric
@@ -82,7 +88,7 @@ def _clause(speed_up: SpeedUp, metric: str) -> str:
     ends = formats.amount_span(ratio.low, ratio.high)
     text = f"{speed_up.bound} {formats.times(ratio.value)}{ends and f' ({ends})'} as fast as {rival}".lstrip()
     if speed_up.kind == "bound":
-        text += ", which never got there"
+        text += ", which never got there" + " at the settings that ran" * (not speed_up.searched)
     if speed_up.close is speed_up.rival:
         text += " but is not shown to be worse"
     elif close := speed_up.close:

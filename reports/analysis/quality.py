@@ -22,6 +22,9 @@ class Quality:
     def scored(self, cells: Iterable[NamedCell]) -> list[NamedCell]:
         return [cell for cell in cells if matching.is_scored(cell.row, self.metric)]
 
+    def worth_matching(self, cells: Iterable[NamedCell]) -> list[NamedCell]:
+        return [cell for cell in cells if matching.is_worth_matching(cell.row, self.metric)]
+
     def best(self, cells: Iterable[NamedCell]) -> NamedCell:
         return min(cells, key=lambda cell: rank(cell.row, self.metric))
 

@@ -75,7 +75,7 @@ def speed_ups(run: Run, cells: list[NamedCell], quality: Quality) -> dict[str, l
         own = [
             search.judged(_matched(cell, rivals, quality))
             for ours, rivals in pairs
-            for cell in quality.front(_unsearched(ours), "seconds")[-MOST_TARGETS if ours is models[0] else -1 :]
+            for cell in _standing(ours, quality)[-MOST_TARGETS if ours is models[0] else -1 :]
         ]
         if len({cell["model"] for cell in alike if cell.has(quality.metric)}) < 2:
             rivals = [cell for cell in _unsearched(alike) if cell["model"] != alike[0]["model"]]
@@ -95,6 +95,11 @@ def _subject_first(cells: list[NamedCell], subject: str) -> list[NamedCell]:
 
 def _unsearched(cells: list[NamedCell]) -> list[NamedCell]:
     return [cell for cell in cells if not cell["searched"]]
+
+
+def _standing(cells: list[NamedCell], quality: Quality) -> list[NamedCell]:
+    """The cells that may stand for their model, cheapest first."""
+    return quality.front(quality.worth_matching(_unsearched(cells)), "seconds")
 
 
 def _matched(cell: NamedCell, rivals: list[NamedCell], quality: Quality) -> SpeedUp:

@@ -12,7 +12,7 @@ from harness.runner.plan import Plan
 from harness.runner.search.ladders import COUNTS, Ladder, Probed, count_of, ladders_of
 from harness.runner.search.probes import Probes
 from harness.store.columns import Row, merit
-from harness.store.matching import MOST_RIVALS, MOST_TARGETS, comparable, is_scored, reaches
+from harness.store.matching import MOST_RIVALS, MOST_TARGETS, comparable, is_scored, is_worth_matching, reaches
 from harness.suite.cell import CellSpec
 from harness.suite.questions import OWN_DIALS
 
@@ -74,8 +74,8 @@ def find_matches(listed: Plan, own: list[CellSpec], probes: Probes) -> list[Matc
 
 
 def _targets(own: Probed, metric: str) -> dict[CellSpec, Row]:
-    """The subject's best cell and its next cheaper ones on the front, best first. Anything reaches a score of zero."""
-    scored = {spec: row for spec, row in own.items() if is_scored(row, metric) and row[metric]}
+    """The subject's best cell and its next cheaper ones on the front, best first."""
+    scored = {spec: row for spec, row in own.items() if is_worth_matching(row, metric)}
     worth = {spec: merit(metric, row[metric]) for spec, row in scored.items()}
     front: list[CellSpec] = []
     for spec in sorted(scored, key=lambda spec: (count_of(scored[spec]), -worth[spec])):

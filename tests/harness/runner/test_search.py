@@ -140,10 +140,10 @@ def test_a_ratio_that_was_not_searched_is_an_upper_bound(study):
         with_subject([found.run], "olde")
 
 
-@pytest.mark.parametrize(("solved", "keys"), [(0, {}), (8, {"search": False})])
-def test_nothing_is_searched_for_a_score_of_zero_or_when_told_not_to(study, solved, keys):
+@pytest.mark.parametrize(("solved", "keys", "said"), [(0, {}, "next to nothing"), (8, {"search": False}, "at most 8")])
+def test_nothing_is_searched_for_a_score_of_zero_or_when_told_not_to(study, solved, keys, said):
     found = study({"new": model([solved]), "old": model(from_call(3), steps=8)}, **keys)
-    assert len(found.cells) == 2 and headline(found) == {"old": ("at most", 8)}
+    assert len(found.cells) == 2 and said in findings(found)[1]
     assert not [probe for probe in found.run.info["probes"] if probe["model"] == "old"]
 
 
