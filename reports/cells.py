@@ -22,6 +22,7 @@ class NamedCell(StoredCell):
     """Its row also has the model's `label` and `parameters`, and the task's `metric`."""
 
     swept: Mapping[str, Any] = field(default_factory=dict)  # the settings in which its model's cells differ
+    all_settings: Mapping[str, Any] = field(default_factory=dict)  # with the defaults, as far as the run shows them
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
@@ -34,9 +35,8 @@ class NamedCell(StoredCell):
             more = {"label": labels[model], "parameters": run.info["models"][model]["parameters"]}
             more |= {"task": cell["task"] or task["name"], "metric": task["metric"]}
             values = defaults[model] | cell.settings
-            return replace(
-                cell, row={**cell.row, **more}, swept={key: values.get(key, "default") for key in swept[model]}
-            )
+            own_swept = {key: values.get(key, "default") for key in swept[model]}
+            return replace(cell, row={**cell.row, **more}, swept=own_swept, all_settings=values)
 
         return [named(cell) for cell in cells]
 
@@ -100,10 +100,10 @@ def setup(cells: list[NamedCell]) -> str:
     samples = f"{values('samples')} sample{'s' * (values('samples') != '1')}"
     terms = [f"batch size {values('batch_size')}", samples, f"{values('engine')} engine", values("precision")]
     terms += [RANDOM_WEIGHTS] * all_random(cells)
-    # A short name leaves out the settings that never change, and those that buy quality must not go unsaid.
+    # A short name leaves out the settings that never change, and the tricks among them must not go unsaid.
     users: dict[str, dict[str, None]] = {}
     for cell in cells:
-        for trick in tricks_of({key: value for key, value in cell.settings.items() if key not in cell.swept}):
+        for trick in tricks_of({key: value for key, value in cell.all_settings.items() if key not in cell.swept}):
             users.setdefault(trick, {})[cell["label"]] = None
     tricks = [f" With {trick}: {formats.listed(list(labels))}." for trick, labels in users.items()]
     return f"Task {values('task')} on {values('device')}; {', '.join(terms)}.{''.join(tricks)}"

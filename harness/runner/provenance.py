@@ -158,11 +158,11 @@ def _inequalities(plan: Plan) -> Iterator[str]:
     if len(set(chatting.values())) > 1:
         yield f"Only some models get their prompts in a chat template: {', '.join(filter(chatting.get, chatting))}."
     positions = {name: (own.checkpoint.training or {}).get("positions") for name, own in rivals.items() if own.trained}
-    if len(positions) > 1 and unequal(positions.values()):
+    if len({rivals[name].checkpoint.source for name in positions}) > 1 and unequal(positions.values()):
         shown = {name: f"{count:,}" if count else "unknown" for name, count in positions.items()}
         yield f"The models' training is not known to be equal. In target positions: {_listed(shown)}."
     for trick in TRICKS:
-        users = {cell.model for cell in plan.cells if trick in tricks_of(cell.settings)}
+        users = {spec.model for spec in plan.specs if trick in tricks_of(vars(spec.settings))}
         using, others = ([name for name in rivals if (name in users) is wanted] for wanted in (True, False))
         if using and others:
             yield f"Cells with {trick}: {', '.join(using)}. None: {', '.join(others)}."

@@ -1,7 +1,7 @@
 """Which cells may be compared, and what makes a comparison unequal."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 # Cells that differ in any of these columns are never set against each other. Each comes with its wording.
@@ -13,11 +13,12 @@ CONDITIONS = {
     "precision": "{}",
     "device": "{}",
 }
-# Ways of decoding that buy quality, each with the settings that enable it.
-TRICKS = {
-    "repetition penalties": ("frequency_penalty", "adjacency_penalty"),
-    "guidance": ("guidance",),
-    "MBR": ("candidates",),
+# Ways of decoding that buy quality or time, each with a test of whether settings use it.
+TRICKS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    "repetition penalties": lambda settings: settings.get("frequency_penalty") or settings.get("adjacency_penalty"),
+    "guidance": lambda settings: settings.get("guidance"),
+    "MBR": lambda settings: settings.get("candidates", 1) > 1,
+    "approximate caching": lambda settings: settings.get("cache") in ("prefix", "dual"),
 }
 _EQUAL_WITHIN = 0.02  # of the larger amount, since training budgets are rounded to whole steps
 
@@ -33,4 +34,5 @@ def falls_short(amount: float, of: float) -> bool:
 
 
 def tricks_of(settings: Mapping[str, Any]) -> list[str]:
-    return [trick for trick, keys in TRICKS.items() if any(key in settings for key in keys)]
+    """Give it the defaults too, since a plug-in's own default may switch one on."""
+    return [trick for trick, is_used_by in TRICKS.items() if is_used_by(settings)]

@@ -10,14 +10,16 @@ def differences(run: Run, cell: NamedCell, other: NamedCell) -> str:
     """Parameters, training and decoding tricks, each as `cell`'s against `other`'s."""
     models = [run.info["models"][each["model"]] for each in (cell, other)]
     amounts = {"parameters": [model["parameters"] for model in models]}
-    if all(model["trained"] for model in models):
-        amounts["training tokens"] = [(model["training"] or {}).get("positions") for model in models]
+    positions = [(model["training"] or {}).get("positions") for model in models]
+    same_weights = models[0]["weights_hash"] == models[1]["weights_hash"] and positions[0] == positions[1]
+    if all(model["trained"] for model in models) and not same_weights:
+        amounts["training tokens"] = positions
     parts = [
         f"{name} {' against '.join(formats.scaled(each) if each else 'unknown' for each in both)}"
         for name, both in amounts.items()
         if unequal(both)
     ]
-    tricks = [tricks_of(each.settings) for each in (cell, other)]
+    tricks = [tricks_of(each.all_settings) for each in (cell, other)]
     if tricks[0] != tricks[1]:
         parts.append(" against ".join(formats.listed(own) or "plain decoding" for own in tricks))
     text = "; ".join(parts) or "none in parameters, training or decoding"

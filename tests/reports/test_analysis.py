@@ -12,7 +12,7 @@ from reports.analysis.findings import findings
 from reports.analysis.quality import Quality
 from reports.analysis.speed_ups import time_ratio
 from reports.analysis.study import Study
-from reports.cells import NamedCell
+from reports.cells import NamedCell, setup
 
 
 def scored(values):
@@ -148,3 +148,29 @@ def test_no_model_is_best_beside_a_rival_that_could_not_be_judged(rival):
     cells = [cell("ncm", 5, 1.0, solved=90.0), cell("duo", 5, 2.0, **rival)]
     found = findings(Study.of(run_of(cells, budgets=[budget | {"least": {"ncm": 5, "duo": 2}}])))
     assert found[1] == "Within 5 NFE a sample, there is nothing to compare (duo could not be judged)."
+
+
+@pytest.mark.parametrize(("metric", "score"), [("bleu", 0.0), ("bleu", 0.3), ("solved", 0.5), ("mauve", 0.005)])
+def test_a_score_of_next_to_nothing_is_not_matched(metric, score):
+    study = Study.of(run_of([cell("new", 1, 1.0, **{metric: score}), cell("ar", 9, 9.0, **{metric: score})], metric))
+    assert not study.speed_ups
+    assert findings(study)[1:] == ["new scores next to nothing, so it has no speed-up at matched quality."]
+
+
+def test_a_subject_stands_only_with_its_cells_that_score():
+    cells = [cell("new", 1, 1.0, {"steps": 1}, bleu=0.2), cell("new", 4, 4.0, bleu=20.0), cell("ar", 9, 9.0, bleu=21.0)]
+    (found,) = Study.of(run_of(cells, "bleu")).speed_ups.values()
+    assert [each.cell["cell"] for each in found] == [1, 2]
+
+
+def test_differences_go_by_the_values_of_settings_and_by_the_weights():
+    """Here the first method's default is four candidates, and the second's is guidance, which its cell turns off."""
+    cells = [cell("vote", 4, 1.0), cell("llada", 4, 1.0, {"guidance": 0.0, "cache": "dual"})]
+    run = run_of(cells, cell_settings=[{"candidates": 4}, {"candidates": 1, "guidance": 0.0, "cache": "dual"}])
+    for model in run.info["models"].values():
+        model["training"] = None
+    named = Study.of(run).cells
+    assert differences(run, *named) == "MBR against approximate caching."
+    assert setup(named).endswith("With MBR: vote. With approximate caching: llada.")
+    run.info["models"]["vote"]["weights_hash"] = "other"
+    assert differences(run, *named).startswith("Training tokens unknown against unknown")

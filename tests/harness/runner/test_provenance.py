@@ -101,3 +101,11 @@ def test_held_out_text_is_read_once_and_is_part_of_the_data_hash(monkeypatch):
     plans = before, make_plan(suite)
     assert [plan.task.real_text_scores("test", 10) for plan in plans] == [["j"], ["z"]]
     assert len({describe_run(plan)["task"]["data_hash"] for plan in plans}) == 2
+
+
+def test_a_trick_that_a_plug_in_has_as_its_default_is_noted():
+    settings = "\n    class settings_type(AR.settings_type):\n        candidates: int = 4\n"
+    Path("mine.py").write_text(PLUG_IN + settings)
+    models = {"mine": {"method": "mine.py:Mine", "weights": "random"}, "ar": {"weights": "random"}}
+    plan = make_plan(load_suite(str(write_suite(Path(), models, network=NETWORK))))
+    assert "Cells with MBR: mine. None: ar." in describe_run(plan)["notes"]
