@@ -12,7 +12,7 @@ from harness.gate.statistics import IMPROVED, INCONCLUSIVE, REGRESSED, UNCHANGED
 from harness.metrics.paired import LEVEL, Z_95, difference, significant
 from harness.store.cell_settings import defaults_of, renamed
 from harness.store.cells import StoredCell
-from harness.store.columns import merit
+from harness.store.columns import OUT_OF_MEMORY, merit
 from harness.store.fairness import CONDITIONS
 from harness.store.folder import Run, records
 from harness.store.protocol import comparison_terms, hashes_its_data
@@ -122,7 +122,9 @@ def _statuses(olds: Cells, news: Cells, chosen: list[int]) -> Iterator[Row]:
         if key not in news and old["cell"] not in chosen:  # a budget may choose otherwise
             yield _row(old, "status", REGRESSED, "missing from the new run")
     for key, cell in news.items():
-        if cell["status"] == "failed":
+        if key in olds and cell["reason"] == olds[key]["reason"] == OUT_OF_MEMORY:  # where a sweep ends, as before
+            yield _row(cell, "status", UNCHANGED, f"{OUT_OF_MEMORY} on both sides")
+        elif cell["status"] == "failed":
             yield _row(cell, "status", REGRESSED, f"failed: {cell['reason']}")
         elif key in olds and olds[key]["status"] == "failed":
             yield _row(cell, "status", IMPROVED, "failed in the base run")

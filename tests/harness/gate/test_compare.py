@@ -97,6 +97,7 @@ def test_a_missing_or_failed_cell_exits_1(run):
     broken = run("broken", {"models": models | {"b": {"method": CURVE, "weights": "weights-broken"}}}, rows_that_fit=1)
     assert "b, batch 100: failed: out of memory" in command("compare", base, broken).out
     assert command("compare", "short", "broken").status == 1
+    assert command("compare", "broken", "broken").status == 0
     assert [command("compare", base, each).status for each in ("short", "broken")] == [1, 1]
 
 
