@@ -71,6 +71,8 @@ def _check_left_out(suite: Suite, name: str, listed: list[str], path: Path) -> N
 
 
 def _find(name_or_path: str, folder: Path) -> Path:
+    if "\0" in name_or_path:
+        raise InputError(f"{name_or_path!r}: a file's name cannot hold a null character; correct the name of the suite")
     path = built_in_suites().get(name_or_path.lower(), folder / name_or_path)
     if not path.suffix and not path.is_file():
         raise InputError(f"{unknown('suite', name_or_path, list(built_in_suites()))} (or give a YAML file)")

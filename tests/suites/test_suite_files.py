@@ -24,9 +24,10 @@ def test_a_suite_takes_what_it_does_not_say_from_the_one_it_extends(tmp_path):
     assert duo.config == {"depth": 2, "width": 24}
 
 
-def test_a_suite_that_extends_itself_is_refused(tmp_path):
-    (tmp_path / "a.yaml").write_text("extends: a.yaml")
-    with pytest.raises(InputError, match="extends itself"):
+@pytest.mark.parametrize(("base", "cause"), [("a.yaml", "extends itself"), (r'"a\0b.yaml"', "null character")])
+def test_a_suite_that_extends_itself_or_no_file_is_refused(tmp_path, base, cause):
+    (tmp_path / "a.yaml").write_text(f"extends: {base}")
+    with pytest.raises(InputError, match=cause):
         load_suite(str(tmp_path / "a.yaml"))
 
 
