@@ -38,8 +38,8 @@ def fingerprint(name: str, data: bytes) -> str:
 
 def write_report(out: Path, files: Files, page: str) -> Path:
     """Nothing is written if a file of the user's is in the way. The page goes last."""
-    # In a run's own folder all else is the report's, but a paper may well be the user's.
-    guarded = {PAPER_FILE: files[PAPER_FILE]} if _holds_a_run(out) else files
+    # Where a run's page lists no files, as an older one does, all but a paper is taken to be the report's.
+    guarded = {PAPER_FILE: files[PAPER_FILE]} if _holds_a_run(out) and not _stated(out, "files") else files
     if taken := _in_the_way(out, guarded):
         more = f" and {len(taken) - 1} more" * (len(taken) > 1)
         raise InputError(

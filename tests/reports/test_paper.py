@@ -99,14 +99,15 @@ def test_a_constant_column_goes_into_the_caption():
     assert body.splitlines()[1] == r"Model & Seconds\,${\downarrow}$ \\"
 
 
-def test_a_paper_of_the_users_own_is_not_replaced_even_in_the_runs_folder(tmp_path):
+@pytest.mark.parametrize("name", ["paper.tex", "tables/results-1.tex"])
+def test_a_file_that_the_user_edited_is_not_replaced_even_in_the_runs_folder(tmp_path, name):
     saved(tmp_path, run_of([cell("ar", None, None, status="failed", reason="no memory")]))
     render([tmp_path])
     render([tmp_path])
-    (tmp_path / "paper.tex").write_text("mine")
-    with pytest.raises(InputError, match=r"would replace .*paper\.tex"):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"would replace .*{name}"):
         render([tmp_path])
-    assert (tmp_path / "paper.tex").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
 
 
 @needs_latex
