@@ -116,6 +116,10 @@ class Task(Schema, ABC):
         form = {"prompt_length": layout.prompt_length, "length": layout.length}
         return Terms(form, data={key: value for key, value in numbers.items() if key not in form})
 
+    def training_texts_hash(self) -> str | None:
+        """Of the texts that training draws on, in whatever order. None if they are not at hand."""
+        return None
+
     def downloads(self, split: Split, scored: bool) -> list[str]:
         """What a run on `split` would fetch, in words. Nothing is fetched to answer."""
         return []

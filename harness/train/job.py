@@ -19,6 +19,7 @@ from harness.train.schedule import Team, TrainingSchedule
 from harness.train.worker import Material, TrainingWorker
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.choice import is_only_a_sampler, untrained
+from harness.weights.fit import TEXTS_HASH
 from harness.weights.seen import training_inputs
 from harness.workers.executor import Executor
 from harness.workers.in_process import InProcess
@@ -49,6 +50,7 @@ def train_suite(
     _check_stage_names(suite, recipe, {stage.name for each in fresh.values() for stage in each.stages()})
     with console.status("Preparing the training data"):
         data, terms = task.training_set(codec), task.terms()
+        recorded = terms.form | terms.preparation | terms.data | {TEXTS_HASH: task.training_texts_hash()}
     console.print(f"{len(data.targets):,} training rows; {data.truncated:,} texts were cut to fit")
     models = [ModelFolder(name, each, out / name, recipe, data.digest, suite.seed) for name, each in fresh.items()]
     if not (missing := _missing(models, console)):
@@ -59,7 +61,7 @@ def train_suite(
     inputs = training_inputs(task, data) if task.conditional else None
     material = Material(task, data, _held_out_targets(task, codec, data), recipe)
     with executor.start(TrainingWorker, setups, suite, code) as handles, Display(console, suite, mlflow) as display:
-        job = TrainingSchedule(material, terms.form | terms.preparation | terms.data, inputs, marks, models, display)
+        job = TrainingSchedule(material, recorded, inputs, marks, models, display)
         try:
             job.run(missing, [Team(handles[first : first + workers]) for first in range(0, count, workers)])
         except WorkerLostError as error:

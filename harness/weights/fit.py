@@ -13,6 +13,7 @@ from harness.task import Task
 from harness.weights.checkpoint import Checkpoint
 from harness.weights.objective import has_objective
 
+TEXTS_HASH = "texts_hash"  # among the task's terms in a checkpoint
 _MOST_SHOWN = 4
 
 
@@ -45,11 +46,23 @@ class Fit:
                 f"{where}: {source} is not the model that the suite describes: {shown}. Give the values that the "
                 "weights have, or make the model that you describe: `ncm-bench train`, with the same suite and --set."
             )
+        if self.named is None and self._texts_were_rewritten():
+            raise InputError(
+                f"{where}: {source} was trained on other texts than the training file holds now. Put those back; move "
+                f"it and train again; or, to measure it all the same, name it as models.{self.model}.weights."
+            )
         if self.named is None and not has_objective(self.checkpoint, (self.checkpoint.training or {}).get("objective")):
             raise InputError(
                 f"{where}: {source} was trained with another loss than its method has now. Move it and train again; "
                 f"or, to measure it all the same, name it as models.{self.model}.weights."
             )
+
+    def _texts_were_rewritten(self) -> bool:
+        """Data of another name is allowed, and noted. Under the same name, nothing would show the change."""
+        recorded = self.checkpoint.task.get(TEXTS_HASH)
+        if recorded is None or task_differences(self.task.terms().data, self.checkpoint):
+            return False
+        return self.task.training_texts_hash() not in (None, recorded)
 
     def differences(self) -> list[Difference]:
         """Those under which a score would be credited to another model."""

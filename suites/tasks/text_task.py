@@ -1,6 +1,7 @@
 """What the tasks on natural text share: finding each split, holding texts out, and tokenizing."""
 
 import hashlib
+import json
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import Field, model_validator
 
 from harness.data.text import LONGEST, Codec, Layout
 from harness.errors import InputError
+from harness.system.cache import cached
 from harness.task import Split, Task, Terms, TrainingSet
 from harness.train.corpus import Pair, tokenized
 from harness.weights.hub import OLD_NAMES, load_tokenizer
@@ -139,6 +141,21 @@ class TextTask(Task):
         origin = {"data": Path(self.data).name} if self.data else {"hub": self.hub and self.hub.id}
         data = {"data": "none", **origin, "files": self.files.get("train"), "held_out": self.held_out}
         return Terms(form, {f"tokenizer.{key}": value for key, value in tokenizer.items()}, data)
+
+    def training_texts_hash(self) -> str | None:
+        """The held-out texts count too, since a corpus in another order holds out others."""
+
+        def write(folder: Path) -> None:
+            digests = (hashlib.blake2b(json.dumps(row).encode(), digest_size=8).digest() for row in source.rows())
+            (folder / "hash").write_text(f"{sum(map(int.from_bytes, digests)) % 2**64:016x}")
+
+        if not self.data:
+            return None
+        try:
+            source = self._carving().source
+            return (cached("texts", source.key(), write) / "hash").read_text()
+        except InputError:  # a machine that only measures need not have the file
+            return None
 
     def held_out_rows(self, split: Split) -> Iterator[Row]:
         source: Source

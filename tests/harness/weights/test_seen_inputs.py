@@ -67,3 +67,14 @@ def test_a_relabelled_puzzle_was_trained_on_and_a_new_puzzle_of_a_known_grid_was
     weights = tmp_path if version == 2 else fixture / "checkpoints"
     assert make_plan(suite, str(file), weights).seen["ar"].tolist() == [True, True, False]
     assert make_plan(suite, None, weights).seen["ar"].tolist() == [False] * 8
+
+
+def test_the_suites_own_weights_are_refused_once_its_training_file_is_rewritten(suite, tmp_path):
+    def plan(rows, weights=suite.parent):
+        return make_plan(load_suite(str(suite), [("task.data", table(tmp_path / "all.csv", rows))]), None, weights)
+
+    rewritten = [ROWS[0][::-1], *ROWS[1:]]
+    with pytest.raises(InputError, match="trained on other texts"):
+        plan(rewritten)
+    assert plan(ROWS[::-1]).seen["ar"].all()
+    assert plan(rewritten, weights=None).models["ar"].trained  # here the suite names them
