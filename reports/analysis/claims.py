@@ -45,7 +45,7 @@ def verdicts(run: Run, cells: list[NamedCell]) -> list[Verdict]:
         else:
             assert cell is not None
             if rival or claim["measure"] == THROUGHPUT:
-                judged = _judge_speed(claim, cell, rival, terms)
+                judged = _judge_speed(claim, cell, rival, terms, run.info.get("dials", {}))
             else:
                 judged = _judge_quality(claim, _with_diagnostics(run, cell), terms)
             found.append(Verdict(claim, cell, rival, *judged))
@@ -81,7 +81,7 @@ def _unusable(choice: dict[str, Any], cell: NamedCell | None) -> str | None:
 
 
 def _judge_speed(
-    claim: dict[str, Any], cell: NamedCell, rival: NamedCell | None, terms: dict[str, Any]
+    claim: dict[str, Any], cell: NamedCell, rival: NamedCell | None, terms: dict[str, Any], dials: dict[str, Any]
 ) -> tuple[Score | None, str, str]:
     ratio, published = time_ratio(cell, rival) if rival else cell.score(THROUGHPUT), claim["published"]
     if ratio.value is None:
@@ -96,11 +96,26 @@ def _judge_speed(
         return ratio, NOT_TESTABLE, "a speed-up is tested on the tuned engine in bfloat16"
     if departed := departure(terms, cell, rival or cell):
         return ratio, NOT_TESTABLE, departed
+    for each in (own for own in (cell, rival) if own and (not rival or _is_adaptive(own, dials))):
+        if not each["trained"]:
+            return ratio, NOT_TESTABLE, f"this speed depends on the text, and {RANDOM_WEIGHTS} write none"
+        if too_few := _too_few(each.inputs, terms):
+            return ratio, NOT_TESTABLE, too_few
     if rival and ratio.value <= 1 < published:  # which the margin of a small speed-up would allow
         return ratio, NOT_REPRODUCED, "it is not faster"
     if ratio.value >= (1 - SPEED_MARGIN) * published:
         return ratio, REPRODUCED, f"within {SPEED_MARGIN:.0%}, or better"
     return ratio, NOT_REPRODUCED, f"{1 - ratio.value / published:.0%} short"
+
+
+def _is_adaptive(cell: NamedCell, dials: dict[str, Any]) -> bool:
+    """A dial that is a fraction, such as a threshold, leaves the number of calls to the text."""
+    return any(isinstance(cell.all_settings.get(dial), float) for dial in dials.get(cell["model"]) or ())
+
+
+def _too_few(count: int, terms: dict[str, Any]) -> str | None:
+    """A figure from a few samples could confirm anything."""
+    return f"{count:,} samples, and a test needs {terms['samples']:,}" if count < terms["samples"] else None
 
 
 def _judge_quality(claim: dict[str, Any], cell: NamedCell, terms: dict[str, Any]) -> tuple[Score | None, str, str]:
@@ -116,9 +131,8 @@ def _judge_quality(claim: dict[str, Any], cell: NamedCell, terms: dict[str, Any]
         return score, NOT_TESTABLE, _NOT_COMPARABLE[column]
     if cell["model"] in terms["undertrained"]:
         return score, NOT_TESTABLE, "the model was trained on less than the recipe's budget"
-    count = cell["texts"] if column == EXACT_RECOVERY else cell.inputs
-    if count < terms["samples"]:  # or a wide interval would confirm anything
-        return score, NOT_TESTABLE, f"{count:,} samples, and a test needs {terms['samples']:,}"
+    if too_few := _too_few(cell["texts"] if column == EXACT_RECOVERY else cell.inputs, terms):
+        return score, NOT_TESTABLE, too_few
     if interval and interval[0] <= published <= interval[1]:
         return score, REPRODUCED, "within the measured interval"
     if column == EXACT_RECOVERY:

@@ -117,6 +117,13 @@ def test_unequal_terms_are_listed():
         (claimed("speed_up", 16, True), {"engine": "eager"}, "not testable"),
         (claimed("bleu", 20.0), {"seeds": 2}, "not testable"),
         (claimed("speed_up", 16, True), {"status": "invalid"}, "not testable"),
+        (claimed("speed_up", 16, True, samples=1000), {"trained": False}, "reproduced"),
+        (claimed("speed_up", 16, True), {"settings": '{"threshold": 0.9}'}, "reproduced"),
+        (claimed("speed_up", 16, True), {"settings": '{"threshold": 0.9}', "trained": False}, "not testable"),
+        (claimed("speed_up", 16, True, samples=1000), {"settings": '{"threshold": 0.9}'}, "not testable"),
+        (claimed("tokens_per_second", 50), {"tokens_per_second": 50.0}, "reproduced"),
+        (claimed("tokens_per_second", 50), {"tokens_per_second": 50.0, "trained": False}, "not testable"),
+        (claimed("tokens_per_second", 50, samples=1000), {"tokens_per_second": 50.0}, "not testable"),
     ],
 )
 def test_verdicts(claims, columns, word):
@@ -128,6 +135,7 @@ def test_verdicts(claims, columns, word):
         ],
         "bleu",
         claims=claims,
+        dials={"ncm": ["threshold"]},
     )
     assert [each.word for each in Study.of(run).verdicts] == [word]
 
