@@ -85,7 +85,7 @@ def test_a_speed_up_is_against_the_cheapest_setting_that_is_as_good(study):
     assert (matched.kind, matched.ratio.value, matched.split) == ("matched", 6.0, (4.0, 1.5))
     assert (bound.kind, bound.ratio.value, bound.rival["nfe"]) == ("bound", 1.25, 10)
     assert "at least 1.25\N{MULTIPLICATION SIGN} (1.25" in findings(found)[-1]
-    assert findings(found)[-1].endswith("at 10 NFE), which never got there.")
+    assert findings(found)[-1].endswith("at 10 NFE), which never got there at the settings that ran.")
 
 
 def test_a_sweep_finds_the_crossing_and_outlives_running_out_of_memory(study):
