@@ -62,7 +62,10 @@ class Fit:
         recorded = self.checkpoint.task.get(TEXTS_HASH)
         if recorded is None or task_differences(self.task.terms().data, self.checkpoint):
             return False
-        return self.task.training_texts_hash() not in (None, recorded)
+        if self.task.training_texts_hash() in (None, recorded):
+            return False
+        trained_on = (self.checkpoint.training or {}).get("data_hash")  # it is the same if only held-out texts changed
+        return self.task.training_set(self.checkpoint.codec()).digest != trained_on
 
     def differences(self) -> list[Difference]:
         """Those under which a score would be credited to another model."""
