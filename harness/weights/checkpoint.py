@@ -84,7 +84,7 @@ class Checkpoint:
             if names := misfits(model, self.tensors):
                 raise InputError(f"{self.source}: the weights do not fit the config: {', '.join(names)}")
             fill(model, self.tensors, device, dtype)
-            return model
+            return model.eval()
         if self.tensors is None and (device, dtype) != (_CPU, torch.float32) and self.count_parameters() > _LARGE:
             with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
                 torch.cuda.manual_seed(seed)
@@ -97,7 +97,7 @@ class Checkpoint:
             except RuntimeError as error:
                 problems = " ".join(str(error).split()[6:])
                 raise InputError(f"{self.source}: the weights do not fit the config: {problems}") from None
-        return model
+        return model.eval()  # again, since a method may work something out from its weights there
 
     def _construct(self, seed: int) -> Method:
         config = self.network_type.config_type.parse(self.config, f"{self.source}: config")
