@@ -70,7 +70,9 @@ def test_a_threshold_beats_fixed_steps_on_the_demos_weights(tmp_path):
     assert set(results["status"]) == {"ok"}
     assert 1 < own["nfe"] < fixed["nfe"] and own["solved"] >= fixed["solved"]
     notes = json.loads((tmp_path / "run/run.json").read_text())["notes"]
-    assert [note.split()[0] for note in notes if "approximate" in note] == ["cached"]
+    caveat, inequality = (note for note in notes if "approximate" in note)
+    assert caveat.split()[0] == "cached"
+    assert inequality == "Cells with approximate caching: cached. None: own, fixed."
 
 
 def test_models_that_name_the_same_weights_hold_them_once(shared):

@@ -64,20 +64,31 @@ CONFIGS = {
     "speculative": {"draft_share": 0.5},
     "causal_lm": {"architecture": {"model_type": "gpt2"}},
 }
+BART = {"model_type": "bart", "d_model": 16} | {
+    f"{side}_{key}": size
+    for side in ("encoder", "decoder")
+    for key, size in {"layers": 1, "attention_heads": 2, "ffn_dim": 16}.items()
+}
+BERT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+NEVER_TRAINED = {
+    "encoder_decoder": {"architecture": BART},
+    "encoder_lm": {"architecture": {"model_type": "bert"} | BERT},
+    "masked_lm": {},
+}
 
 
-def tiny_suite(folder):
-    """Every method, on a task whose prompts and targets vary in length."""
+def tiny_suite(folder, configs=CONFIGS):
+    """The methods, on a task whose prompts and targets vary in length."""
     words = ["a", "be", "sea", "d", "if", "go"]
     rows = ({"source": f"{first} {second}", "text": second + first} for first in words for second in words)
     for split in ("train", "validation", "test"):
         (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows := list(rows))))
     task = {"kind": "pairs", "source": "source", "target": "text", "prompt_length": 8, "length": 6}
-    few_steps = {name: {"steps": 2} for name in ("mdlm", "duo", "aurora")}
+    few_steps = {name: {"steps": 2} for name in ("mdlm", "duo", "aurora", "encoder_lm", "masked_lm")}
     return Suite(
         name="tiny",
         task=task | {"data": str(folder), "tokenizer": {"bpe": 258}},
-        network=SHAPE,
+        network={} if configs.keys() <= {"encoder_decoder", "encoder_lm"} else SHAPE,  # their shape is their own
         train={
             "positions": 8 * 8 * 6,
             "batch_size": 8,
@@ -85,5 +96,5 @@ def tiny_suite(folder):
             "prompt_dropout": 0.2,
             "precision": "float32",
         },
-        models={name: {"config": own, "settings": few_steps.get(name, {})} for name, own in CONFIGS.items()},
+        models={name: {"config": own, "settings": few_steps.get(name, {})} for name, own in configs.items()},
     )

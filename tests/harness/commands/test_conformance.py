@@ -3,7 +3,7 @@
 import pytest
 import torch
 from commands import command, scripted, write_suite
-from small_methods import tiny_suite
+from small_methods import CONFIGS, NEVER_TRAINED, tiny_suite
 
 from harness.commands.check import check_suite
 from harness.engine import compiler
@@ -22,10 +22,9 @@ def tuned_engine(request):
 
 @pytest.mark.parametrize("method", registry.names("method"))
 def test_a_registered_method_conforms(tmp_path, method, tuned_engine):
-    suite = tiny_suite(tmp_path)
-    findings = list(check_suite(suite.model_copy(update={"models": {method: suite.models[method]}})))
+    findings = list(check_suite(tiny_suite(tmp_path, {method: (CONFIGS | NEVER_TRAINED)[method]})))
     others = [(each.check, each.verdict) for each in findings if each.verdict != "ok"]
-    assert others == [("training", "skipped")] * (method == "causal_lm"), findings
+    assert others == [("training", "skipped")] * (method in ("causal_lm", *NEVER_TRAINED)), findings
     assert len(findings) == 6
 
 

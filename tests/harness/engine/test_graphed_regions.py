@@ -10,11 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 from toy import PADDED, padded_prompts, sample, toy
 
+from baselines.ar import AR
 from harness.engine.engine import Engine
 from harness.method import Method
 from harness.nn.cache import Cache
 from harness.nn.marks import marked
-from harness.nn.prompt import Prompt
+from harness.nn.prompt import Guidance, Prompt
 
 
 class Capture(TorchDispatchMode):
@@ -50,6 +51,10 @@ def regions_run_on_meta(model, prompt, **settings):
 
     with Engine(model, "eager", "float32", torch.device("cpu")).intercepted(repeat):
         sample(model, prompt, **settings)
+        if isinstance(model, AR):  # a user's sampler takes the logits through a region of their own
+            guidance, tokens = Guidance(settings.get("guidance", 0)), torch.zeros(3, model.layout.length).long()
+            with torch.no_grad():
+                model.next_logits(model.begin(prompt, guidance), tokens, 0, guidance)
     return names
 
 

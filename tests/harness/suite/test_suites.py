@@ -95,8 +95,9 @@ def test_the_models_of_a_built_in_suite_build_and_take_their_settings(name, buil
 def test_a_dry_run_lists_cells_and_downloads_without_fetching(name, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
     cells, _, downloads = command("run", name, "--dry-run").partition("It would download, where")
-    assert "  0 ncm" in cells
-    weights = [model.weights for model in load_suite(name).models.values()]
+    models = load_suite(name).models
+    assert f"  0 {next(iter(models))}" in cells
+    weights = [model.weights for model in models.values()]
     assert all(each.hub in downloads for each in weights if isinstance(each, HubFolder))
     assert "ncm-checkpoints" not in command("run", name, "--dry-run", "--weights", "random")
 
@@ -150,7 +151,7 @@ def shrunk(name, data, judge):
 @pytest.mark.parametrize("name", FILES)
 def test_a_task_of_the_paper_goes_through_train_run_and_report(shared, judge, tmp_path, draft_figures, name):
     keys = shrunk(name, shared / "data" / FILES[name], judge)
-    keys["only"] = METHODS
+    keys |= {"only": METHODS, "search": False}  # the search would add cells to the one of each method
     weights, run = tmp_path / "weights", tmp_path / "run"
     command("train", name, "--out", weights, "--no-mlflow", keys=keys)
     command("run", name, "--weights", weights, "--out", run, "--local", "--no-mlflow", keys=keys)
@@ -188,7 +189,8 @@ def test_a_paper_suite_runs_with_random_weights_and_settles_no_claim_on_a_cpu(sh
     assert set(run.results["status"]) == {"ok"}
     assert {each.word for each in found} == {"not testable", "no claim"}
     assert all(row["cell"] is not None for row in run.info["claims"]["rows"] if not row["of"]["settings"])
-    assert found[-1].measured.value == pytest.approx(run.results["seconds"][1] / run.results["seconds"][0])
+    over_ar = [each for each in found if each.rival and each.rival["model"] == "ar"][-1]
+    assert over_ar.measured.value == pytest.approx(run.results["seconds"][1] / run.results["seconds"][0])
 
 
 def test_the_gold_summary_in_a_released_row_never_reaches_the_network(tmp_path, monkeypatch, draft_figures):
