@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 RUN ?= $(BIN)/python
 CHOSEN := $(if $(MODELS),--models $(MODELS))
 gpu-check: gpu-test
-	$(RUN) -m benchmarks.repeatability $(CHOSEN)
+	$(RUN) -m benchmarks.gpu.repeatability $(CHOSEN)
 	$(RUN) -m benchmarks.speed $(CHOSEN) $(if $(RUNS),--out $(RUNS))
 
 # The first tests compile side by side. The rest measure, so each needs the card to itself.

@@ -1,6 +1,6 @@
 """How long training takes to start from an empty compile cache, at 12 blocks of width 768.
 
-python -m benchmarks.training_start [--models a,b] [--engine eager]
+python -m benchmarks.gpu.training_start [--models a,b] [--engine eager]
 
 All methods train at once, each in a process of its own, so one alone starts somewhat sooner.
 """

@@ -1,6 +1,6 @@
 """Whether a time depends on luck: the `speed` suite twice, from empty compile caches, in opposite orders.
 
-python -m benchmarks.repeatability [--models a,b]
+python -m benchmarks.gpu.repeatability [--models a,b]
 
 Each order has a process and a cache of its own. They compile side by side, and then are timed one at a time.
 """
