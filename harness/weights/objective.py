@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.data.text import Layout
 from harness.method import Stage
@@ -18,10 +18,12 @@ from harness.weights.checkpoint import Checkpoint
 
 _TOLERANCES = {"rtol": 1e-4, "atol": 1e-5}  # processors round differently
 _STEPS = 100  # what a stage is told that it will take
+_MODES = {"stages": False, "stages_in_training": True}  # whether the module is in training mode; a record may lack one
 
 
 def describe_objective(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {"code": method_digest(checkpoint.method), "stages": _stage_figures(checkpoint)}
+    figures = {key: _stage_figures(checkpoint, training) for key, training in _MODES.items()}
+    return {"code": method_digest(checkpoint.method), **figures}
 
 
 def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bool:
@@ -29,7 +31,10 @@ def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bo
     checkpoint = replace(checkpoint, method=checkpoint.network or checkpoint.method, network=None)
     if recorded is None or recorded["code"] == method_digest(checkpoint.method):
         return True
-    now, then = _stage_figures(checkpoint), recorded["stages"]
+    return all(_agree(_stage_figures(checkpoint, _MODES[key]), recorded[key]) for key in _MODES if key in recorded)
+
+
+def _agree(now: dict[str, list[float | None]], then: dict[str, list[float | None]]) -> bool:
     return list(now) == list(then) and all(
         np.allclose(np.array(now[name], float), np.array(then[name], float), equal_nan=True, **_TOLERANCES)
         for name in now
@@ -37,7 +42,7 @@ def has_objective(checkpoint: Checkpoint, recorded: dict[str, Any] | None) -> bo
 
 
 @torch.no_grad()
-def _stage_figures(checkpoint: Checkpoint) -> dict[str, list[float | None]]:
+def _stage_figures(checkpoint: Checkpoint, training: bool) -> dict[str, list[float | None]]:
     """Each stage's share of the budget, and its loss."""
     model, generator = replace(checkpoint, tensors=None).build(), torch.Generator().manual_seed(0)
     for parameter in model.parameters():  # at their initial values, many weights hide what lies behind them
@@ -45,7 +50,14 @@ def _stage_figures(checkpoint: Checkpoint) -> dict[str, list[float | None]]:
         parameter.uniform_(-bound, bound, generator=generator)
     prompt, targets = _fixed_batch(checkpoint.layout, generator)
     with registry.faults_reported(f"{checkpoint.source}: its loss fails"):
-        return {stage.name: [stage.share, _loss(stage, prompt, targets)] for stage in model.stages()}
+        figures = {}
+        for stage in model.stages():
+            model.eval()
+            for module in stage.module.train(training).modules():
+                if isinstance(module, nn.Dropout):  # its rate is config, and processors draw its masks differently
+                    module.eval()
+            figures[stage.name] = [stage.share, _loss(stage, prompt, targets)]
+        return figures
 
 
 def _loss(stage: Stage, prompt: Prompt, targets: Tensor) -> float | None:

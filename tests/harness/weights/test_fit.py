@@ -162,9 +162,10 @@ def test_weights_outlive_an_edit_to_the_sampler_but_not_one_to_the_loss(monkeypa
         Path("mine.py").write_text(resampled)
         assert said in train(suite)
     make_plan(suite)
-    Path("mine.py").write_text(negated)
-    with pytest.raises(InputError, match="another loss"):
-        make_plan(suite)
+    for edited in negated, PLUG_IN.replace("+", "(-1 if self.training else 1) * "):
+        Path("mine.py").write_text(edited)
+        with pytest.raises(InputError, match="another loss"):
+            make_plan(suite)
 
 
 def interrupt(*_):
