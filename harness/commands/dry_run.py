@@ -7,14 +7,15 @@ from pathlib import Path
 from harness.runner.plan import make_plan
 from harness.suite.cell import describe_cell
 from harness.suite.schema import RANDOM, Suite
-from harness.weights.choice import weights_of
+from harness.weights.choice import shape_giver, weights_of
 from harness.weights.opening import on_hub
 
 
 def dry_run(suite: Suite, input_file: str | None, weights: Path | None) -> Iterator[str]:
     """A suite that needs nothing from the hub is checked in full, weights and data too."""
     sources = {name: weights_of(suite, name, weights) for name in suite.models}
-    downloads = [f"{name}: {hub}" for name, source in sources.items() if (hub := on_hub(source))]
+    opened = {name: shape_giver(suite, name) if source == RANDOM else source for name, source in sources.items()}
+    downloads = [f"{name}: {hub}" for name, source in opened.items() if source and (hub := on_hub(source))]
     drafts = {name: model.draft and on_hub(model.draft) for name, model in suite.models.items()}
     downloads += [f"{name}'s draft: {hub}" for name, hub in drafts.items() if hub]
     for name, source in sources.items():

@@ -82,12 +82,18 @@ def _closer(inherited: Fit, trained: Fit) -> Fit:
     return trained if other_data or inherited.binds("models", trained.model, "method") else inherited
 
 
-def with_random_weights(suite: Suite, name: str, task_codec: TaskCodec) -> Checkpoint:
-    """Where a model names no method, or only a sampler, its own weights say which network to draw."""
+def shape_giver(suite: Suite, name: str) -> str | HubFolder | None:
+    """Where a model names no method, or only a sampler, its own weights say which network to draw at random."""
     entry, method = suite.models[name], suite.declared_method(name)
-    if not entry.weights or entry.weights == RANDOM or entry.draft or (method and not is_only_a_sampler(suite, name)):
+    if entry.weights == RANDOM or entry.draft or (method and not is_only_a_sampler(suite, name)):
+        return None
+    return entry.weights
+
+
+def with_random_weights(suite: Suite, name: str, task_codec: TaskCodec) -> Checkpoint:
+    if not (source := shape_giver(suite, name)):
         return untrained(suite, name, task_codec())
-    named = open_checkpoint(entry.weights, method, task_codec)
+    named = open_checkpoint(source, suite.declared_method(name), task_codec)
     return replace(named, tensors=None, training=None, load_inputs=None, source=f"suite {suite.name}: models.{name}")
 
 

@@ -215,3 +215,9 @@ def test_the_gold_summary_in_a_released_row_never_reaches_the_network(tmp_path, 
     monkeypatch.setattr(AR, "sample", watched)
     command("run", "xsum", "--models", "ar", "--out", tmp_path / "run", "--local", "--no-mlflow", keys=keys)
     assert shown == {*article, 50257}
+
+
+def test_a_dry_run_fetches_no_weights_that_only_give_random_ones_their_shape(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.weights.hub.download", None)
+    (path := tmp_path / "s.yaml").write_text("{task: {kind: sudoku}, models: {big: {weights: {hub: some/model}}}}")
+    assert "big: some/model" in command("run", str(path), "--dry-run", "--weights", "random")
