@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads each part on first use, so that a start does not wait for scipy.stats
 
 REGRESSED, IMPROVED, UNCHANGED, INCONCLUSIVE = "regressed", "improved", "unchanged", "inconclusive"
 _TRIM, _TRIM_FROM = 0.2, 8  # fewer repeats have none to spare
@@ -46,7 +46,7 @@ def between_runs(base: Sequence[float], new: Sequence[float], drift: float, leve
         return Ratio(ratio, drift=drift)
     trim = _TRIM * (min(len(base), len(new)) >= _TRIM_FROM)
     with warnings.catch_warnings(action="ignore"):  # of repeats that are all alike
-        test = stats.ttest_ind(np.log(new), np.log(base), equal_var=False, trim=trim)
+        test = scipy.stats.ttest_ind(np.log(new), np.log(base), equal_var=False, trim=trim)
         low, high = np.nan_to_num(np.exp(test.confidence_interval(1 - level)), nan=ratio, posinf=math.inf)
     return Ratio(ratio, min(low, ratio) / max(drift, 1), max(high, ratio) / min(drift, 1), drift)
 
@@ -59,7 +59,7 @@ def interleaved(ratios: Sequence[float], level: float) -> Ratio:
     """
     ordered, count = np.sort(ratios), len(ratios)
     below = np.arange((count + 1) // 2)
-    log_wealth = special.betaln(below + 0.5, count - below + 0.5) - math.log(math.pi) + count * math.log(2)
+    log_wealth = scipy.special.betaln(below + 0.5, count - below + 0.5) - math.log(math.pi) + count * math.log(2)
     ruled_out = int((log_wealth >= -math.log(level)).sum())
     ends = (float(ordered[ruled_out - 1]), float(ordered[-ruled_out])) if ruled_out else ()
     return Ratio(float(np.median(ordered)), *ends)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads each part on first use, so that a start does not wait for scipy.stats
 
 from harness.metrics.score import Score
 
@@ -75,7 +75,7 @@ def success_rate(successes: int, specs: int, signature: str) -> Score:
     signature = f"{signature}|interval:wilson"
     if specs == 0:
         return Score(None, signature=signature)
-    low, high = stats.binomtest(successes, specs).proportion_ci(CONFIDENCE, method="wilson")
+    low, high = scipy.stats.binomtest(successes, specs).proportion_ci(CONFIDENCE, method="wilson")
     return Score(100 * successes / specs, 100 * float(low), 100 * float(high), signature)
 
 
@@ -117,7 +117,7 @@ def _resampled_sums(rows: np.ndarray) -> np.ndarray:
 def _widened_range(ordered: np.ndarray) -> tuple[float, float]:
     """Student's interval on log times, stretched to hold every repeat, which guards it against skew."""
     logs = np.log(ordered)
-    margin = special.stdtrit(len(logs) - 1, 1 - TAIL) * logs.std(ddof=1) / np.sqrt(len(logs))
+    margin = scipy.special.stdtrit(len(logs) - 1, 1 - TAIL) * logs.std(ddof=1) / np.sqrt(len(logs))
     low, high = np.exp(logs.mean() - margin), np.exp(logs.mean() + margin)
     return float(min(low, ordered[0])), float(max(high, ordered[-1]))
 
@@ -126,7 +126,7 @@ def _order_statistic_interval(ordered: np.ndarray) -> tuple[float, float]:
     """The sign test's interval, interpolated between neighbouring ranks as Hettmansperger and Sheather do."""
     count = len(ordered)
     # misses[i]: the chance that ordered[i] lies above the true median
-    misses = special.bdtr(np.arange(count), count, 0.5)
+    misses = scipy.special.bdtr(np.arange(count), count, 0.5)
     rank = int((misses <= TAIL).sum())
     spare = (TAIL - misses[rank - 1]) / (misses[rank] - misses[rank - 1])
     inward = (count - rank) * spare / (rank + (count - 2 * rank) * spare)
