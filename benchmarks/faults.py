@@ -28,7 +28,7 @@ from harness.store.folder import REPORT_FILE, read_run
 from harness.store.journal import Journal
 
 KINDS = ("driver", "actor", "node", "mlflow")
-_CELLS_FOR_A_FAULT = 8
+_CELLS_FOR_A_FAULT = 5
 
 
 class FaultyRun:
