@@ -10,6 +10,11 @@ Norm = nn.LayerNorm | nn.RMSNorm
 
 
 @operation("sublayers", compiles=False)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear(x, weight, bias)
+
+
+@operation("sublayers", compiles=False)
 def linear_gelu(x: Tensor, layer: nn.Linear, gelu: nn.GELU) -> Tensor:
     return gelu(layer(x))
 

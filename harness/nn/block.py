@@ -1,12 +1,11 @@
 """One block of the transformer."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.kernels.attention import Heads, KeysAndValues, Sight, attend, attend_in_prompt
 from harness.kernels.operation import operation
-from harness.kernels.sublayers import Norm, add_and_norm, linear_gelu, linear_swiglu
+from harness.kernels.sublayers import Norm, add_and_norm, linear, linear_gelu, linear_swiglu
 from harness.nn.marks import fused
 from harness.nn.shape import TransformerShape
 
@@ -65,7 +64,9 @@ class Block(nn.Module):
         stored: KeysAndValues | None,
     ) -> tuple[Tensor, Tensor]:
         """The new `x` and `normed` [batch, length, width]."""
-        return _after_attention(x, attend(self.qkv(normed), self._heads(), sight, stored), self, following, controls)
+        return _after_attention(
+            x, attend(self._projected(normed), self._heads(), sight, stored), self, following, controls
+        )
 
     @fused
     def store(self, normed: Tensor, sight: Sight, stored: KeysAndValues) -> None:
@@ -77,16 +78,19 @@ class Block(nn.Module):
         self, x: Tensor, normed: Tensor, sight: Sight, following: Norm, controls: Controls, room: int
     ) -> tuple[tuple[Tensor, Tensor], KeysAndValues]:
         """Like a call, for a prompt. It also gives the keys and values, with `room` slots after them."""
-        mixed, stored = attend_in_prompt(self.qkv(normed), self._heads(), sight, room)
+        mixed, stored = attend_in_prompt(self._projected(normed), self._heads(), sight, room)
         return _after_attention(x, mixed, self, following, controls), stored
 
     @fused
     def read_last(self, normed: Tensor, sight: Sight, room: int) -> KeysAndValues:
         return attend_in_prompt(self._without_queries(normed), self._heads(), sight, room)[1]
 
+    def _projected(self, normed: Tensor) -> Tensor:
+        return linear(normed, self.qkv.weight, self.qkv.bias)
+
     def _without_queries(self, normed: Tensor) -> Tensor:
         first = self.heads * self.head_width
-        return F.linear(normed, self.qkv.weight[first:], None if self.qkv.bias is None else self.qkv.bias[first:])
+        return linear(normed, self.qkv.weight[first:], None if self.qkv.bias is None else self.qkv.bias[first:])
 
     def _heads(self) -> Heads:
         query, key = self.query_norm, self.key_norm

@@ -12,7 +12,7 @@ from harness.kernels.attention import Heads, Sight, attend, attend_in_prompt, ro
 from harness.kernels.categorical import Shaping, choose, choose_and_weigh
 from harness.kernels.packing import Packing
 from harness.kernels.penalties import Penalties, best_in_order
-from harness.kernels.sublayers import add_and_norm, linear_swiglu, modulated_norm
+from harness.kernels.sublayers import add_and_norm, linear, linear_gelu, linear_swiglu, modulated_norm
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -63,8 +63,19 @@ class Chance(random.Random):
         return logits[..., :size]
 
 
+def gelu_case(chance, seed):
+    layer = chance.layer(nn.Linear(chance.choice([256, 768]), chance.choice([64, 128]), bias=seed % 3 > 0))
+    x = chance.normal(chance.randint(1, 3), chance.choice([1, 7, 20]), layer.in_features)
+    return x, layer, nn.GELU(["none", "tanh"][seed % 2])
+
+
 def swiglu_case(chance, seed):
     return chance.normal(2, seed + 1, 128), chance.layer(nn.Linear(128, [64, 50, 2100][seed]))
+
+
+def linear_case(chance, seed):
+    x, layer, _ = gelu_case(chance, seed)
+    return x, layer.weight, layer.bias
 
 
 def norm_case(chance, seed, controls=2):
@@ -77,7 +88,7 @@ def norm_case(chance, seed, controls=2):
 
 def residual_case(chance, seed):
     x, norm, controls = norm_case(chance, seed, 3)
-    layer = chance.layer(nn.Linear(40, x.shape[2], bias=chance.random() < 0.7))
+    layer = chance.layer(nn.Linear([40, 256, 2048, 2048][seed % 4], x.shape[2], bias=chance.random() < 0.7))
     return x, chance.normal(*x.shape[:2], layer.in_features), layer, nn.Dropout(0.5).eval(), norm, controls
 
 
@@ -156,6 +167,8 @@ def in_order_case(chance, seed):
 
 # Each operation, what makes its arguments, and how many seeds it takes to go through its cases.
 CASES = {
+    linear: (linear_case, 6),
+    linear_gelu: (gelu_case, 4),
     linear_swiglu: (swiglu_case, 3),
     modulated_norm: (norm_case, 6),
     add_and_norm: (residual_case, 12),

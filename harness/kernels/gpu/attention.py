@@ -8,12 +8,13 @@ from torch import Tensor
 
 from harness.kernels.attention import Heads, KeysAndValues, Rotation, Sight
 from harness.kernels.gpu.attention_kernel import attention_kernel, rotation_kernel
-from harness.kernels.gpu.common import has_ample_shared_memory
+from harness.kernels.gpu.launch import early_start, has_ample_shared_memory
 
 _WIDEST_HEAD = 128
 _LONG = 128  # beyond this length, keys are normed and rotated once, in a launch of their own, and read back
 _TILE_BYTES = 16_384  # of keys; shared memory holds several such tiles
 _ANGLES_AT_ONCE = 256
+FETCH = True
 
 
 class Tiles(NamedTuple):
@@ -39,7 +40,7 @@ def rotation_at(positions: Tensor, frequencies: Tensor, amplitude: float, dtype:
     cos, sin = (frequencies.new_empty(*positions.shape, 1, len(frequencies), dtype=dtype) for _ in range(2))
     rotation_kernel[(triton.cdiv(cos.numel(), _ANGLES_AT_ONCE),)](
         positions.contiguous(), frequencies, cos, sin, cos.numel(), amplitude,
-        len(frequencies), _ANGLES_AT_ONCE,
+        len(frequencies), _ANGLES_AT_ONCE, **early_start(),
     )  # fmt: skip
     return cos, sin
 
@@ -129,10 +130,10 @@ def _attend(
             rotation_row_stride=length if cos is not None and cos.ndim == 4 and len(cos) > 1 else 0, eps=heads.norm_eps,
             HEADS=count, KEY_HEADS=heads.keys, HEAD=heads.width, QUERY_WIDTH=query_width,
             HALF=max(triton.next_power_of_2(heads.width // 2), 16),
-            QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries,
+            QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries, FETCH=FETCH,
             CAUSAL=sight.causal, WRITES=writes,
             READS_PROMPT=sight.prompt_length > 0, READS_SLOTS=reads_slots, READS_OWN_BACK=reads_own_back,
-            num_stages=tiles.stages,
+            num_stages=tiles.stages, **early_start(),
         )  # fmt: skip
 
     if mixed is not None and length > _LONG:

@@ -7,7 +7,7 @@ matrix units.
 import triton
 import triton.language as tl
 
-from harness.kernels.gpu.common import Pointer, Value
+from harness.kernels.gpu.launch import Pointer, Value, fetch_early, wait_for_inputs
 
 _UNSEEN = tl.constexpr(-1e30)
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -19,8 +19,9 @@ _SIZES += ["query_tiles", "rotation_row_stride"]
 @triton.jit(do_not_specialize=["count"])
 def rotation_kernel(
     positions_at: Pointer, frequencies_at: Pointer, cos_at: Pointer, sin_at: Pointer, count: Value,
-    amplitude: Value, PAIRS: tl.constexpr, BLOCK: tl.constexpr,
+    amplitude: Value, PAIRS: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_inputs(EARLY)
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     angles = tl.load(positions_at + own // PAIRS, own < count, 0).to(tl.float32) * tl.load(frequencies_at + own % PAIRS)
     tl.store(cos_at + own, amplitude * tl.cos(angles), own < count)
@@ -36,9 +37,9 @@ def attention_kernel(
     query_tiles: Value, rotation_row_stride: Value, eps: Value,
     HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, KEY_HEADS: tl.constexpr,
     QUERY_WIDTH: tl.constexpr, QUERIES: tl.constexpr,
-    SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, CAUSAL: tl.constexpr,
+    SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr, CAUSAL: tl.constexpr,
     MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr, READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr,
-    READS_OWN_BACK: tl.constexpr,
+    READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """One tile of queries, in one head of one row.
 
@@ -54,6 +55,13 @@ def attention_kernel(
     if keys_at is not None:
         keys_at += (row * KEY_HEADS + key_head) * slots * HEAD
         values_at += (row * KEY_HEADS + key_head) * slots * HEAD
+    if EARLY and FETCH and HEAD % 8 == 0 and (READS_PROMPT or READS_SLOTS) and not READS_OWN_BACK:
+        wanted = prompt_length + (seen if READS_SLOTS else 0)
+        if prompt_lengths_at is not None and not READS_SLOTS:  # if it is not yet written, only the fetch is wrong
+            wanted = tl.minimum(tl.maximum(tl.load(prompt_lengths_at + row, volatile=True), 0), wanted).to(tl.int32)
+        fetch_early(keys_at, tl.where((first == 0) & leads_group, wanted * HEAD, 0))
+        fetch_early(values_at, tl.where((first == 0) & leads_group, wanted * HEAD, 0))
+    wait_for_inputs(EARLY)
 
     start, turn, real, filled = row * length, row * rotation_row_stride, length, prompt_length
     if prompt_lengths_at is not None:

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from harness.kernels.categorical import Shaping
-from harness.kernels.gpu.common import Pointer, Value
+from harness.kernels.gpu.launch import Pointer, Value, early_start, wait_for_inputs
 from harness.kernels.penalties import Penalties
 
 _CHUNK = tl.constexpr(256)
@@ -38,7 +38,7 @@ def choose_and_weigh(
     _choose[(chosen.numel(),)](
         rows, tops, masses, uniforms, None if others is None else others.contiguous(), chosen, chances,
         0 if uniforms is None else uniforms.stride(0), sharpness,
-        rows.stride(0), size, triton.next_power_of_2(tops.shape[1]), num_warps=1,
+        rows.stride(0), size, triton.next_power_of_2(tops.shape[1]), num_warps=1, **early_start(),
     )  # fmt: skip
     return chosen, chances
 
@@ -55,7 +55,7 @@ def best_in_order(logits: Tensor, unigram: Tensor, penalties: Penalties) -> Tens
         rows, shares, tops, tokens, length,
         float(penalties.frequency), deficit, float(penalties.adjacency), float(penalties.decay), penalties.window,
         rows.stride(0), size, triton.next_power_of_2(tops.shape[1]), triton.next_power_of_2(length),
-        num_warps=1,
+        num_warps=1, **early_start(),
     )  # fmt: skip
     return tokens
 
@@ -82,7 +82,7 @@ def _summarise(
     at_once = min(triton.next_power_of_2(chunks), _CHUNKS_AT_ONCE)
     _summarise_chunks[(rows, triton.cdiv(chunks, at_once))](
         logits, shares, tops, masses, length, sharpness, deficit,
-        logits.stride(0), size, at_once,
+        logits.stride(0), size, at_once, **early_start(),
     )  # fmt: skip
     return tops, masses
 
@@ -96,8 +96,9 @@ def _scores(row_at: Pointer, ids: Value, SIZE: tl.constexpr) -> Value:
 def _summarise_chunks(
     logits_at: Pointer, shares_at: Pointer, tops_at: Pointer, masses_at: Pointer, length: Value, sharpness: Value,
     deficit: Value,
-    STRIDE: tl.constexpr, SIZE: tl.constexpr, AT_ONCE: tl.constexpr,
+    STRIDE: tl.constexpr, SIZE: tl.constexpr, AT_ONCE: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
     row, chunks = tl.program_id(0).to(tl.int64), tl.program_id(1) * AT_ONCE + tl.arange(0, AT_ONCE)
     ids = chunks[:, None] * _CHUNK + tl.arange(0, _CHUNK)[None, :]
@@ -127,8 +128,9 @@ def _invert(weights: Value, uniform: Value, COUNT: tl.constexpr) -> tuple[Value,
 def _choose(
     logits_at: Pointer, tops_at: Pointer, masses_at: Pointer, uniforms_at: Pointer, others_at: Pointer,
     chosen_at: Pointer, chances_at: Pointer, uniform_stride: Value, sharpness: Value,
-    STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr,
+    STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
+    wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
     row, chunks = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_CHUNKS)
     row_at = logits_at + row * STRIDE
@@ -156,8 +158,10 @@ def _best_in_order(
     logits_at: Pointer, shares_at: Pointer, tops_at: Pointer, tokens_at: Pointer, length: Value, frequency: Value,
     deficit: Value, adjacency: Value, decay: Value, window: Value,
     STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED_CHUNKS: tl.constexpr, PADDED_LENGTH: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """One row. The winner is a token used before, or lies in a chunk whose top, as if unused, beats the best so far."""
+    wait_for_inputs(EARLY)
     CHUNKS: tl.constexpr = (SIZE + _CHUNK - 1) // _CHUNK
     row, positions, chunks = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_LENGTH), tl.arange(0, PADDED_CHUNKS)
     # Each of these says something of the token at each earlier position.

@@ -16,7 +16,6 @@ from harness.engine.runners import SamplingRunner
 from harness.kernels.attention import Heads, Sight, attend
 from harness.kernels.categorical import Shaping, choose
 from harness.kernels.operation import run_by
-from harness.kernels.sublayers import linear_gelu
 
 # The interpreter has no bfloat16.
 TOLERANCES = {torch.float32: 2e-4} | ({torch.bfloat16: 6e-2} if DEVICE.type == "cuda" else {})
@@ -52,17 +51,6 @@ def test_the_ends_of_the_unit_interval_draw_no_token_that_is_ruled_out(uniform):
     assert chosen.tolist() == [700 if uniform else 300]
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs cuBLAS")
-@pytest.mark.parametrize(("dtype", "form"), [(torch.bfloat16, "none"), (torch.float32, "tanh")])
-def test_gelu_inside_the_product_gives_what_its_definition_does(dtype, form):
-    chance = Chance(0, dtype)
-    arguments = chance.normal(3, 7, 96), chance.layer(torch.nn.Linear(96, 64)), torch.nn.GELU(form)
-    result, routes = by_kernel(linear_gelu, *arguments)
-    assert routes == {"kernel"}
-    torch.testing.assert_close(result, linear_gelu(*arguments), atol=TOLERANCES[dtype], rtol=TOLERANCES[dtype])
-
-
 def test_a_case_that_no_kernel_covers_takes_the_definition_and_says_so():
     chance = Chance(0, torch.float32)
     for operation, arguments in {
@@ -92,6 +80,7 @@ def test_every_kernel_compiles_for_an_h100(monkeypatch):
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kernels = {
+        "_thin_linear",
         "_swiglu",
         "_add_and_norm",
         "rotation_kernel",
