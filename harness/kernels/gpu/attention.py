@@ -14,7 +14,6 @@ _WIDEST_HEAD = 128
 _LONG = 128  # beyond this length, keys are normed and rotated once, in a launch of their own, and read back
 _TILE_BYTES = 16_384  # of keys; shared memory holds several such tiles
 _ANGLES_AT_ONCE = 256
-FETCH = True
 
 
 class Tiles(NamedTuple):
@@ -130,7 +129,7 @@ def _attend(
             rotation_row_stride=length if cos is not None and cos.ndim == 4 and len(cos) > 1 else 0, eps=heads.norm_eps,
             HEADS=count, KEY_HEADS=heads.keys, HEAD=heads.width, QUERY_WIDTH=query_width,
             HALF=max(triton.next_power_of_2(heads.width // 2), 16),
-            QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries, FETCH=FETCH,
+            QUERIES=tiles.queries, SLOTS=tiles.slots, SEVERAL_TILES=length > tiles.queries,
             CAUSAL=sight.causal, WRITES=writes,
             READS_PROMPT=sight.prompt_length > 0, READS_SLOTS=reads_slots, READS_OWN_BACK=reads_own_back,
             num_stages=tiles.stages, **early_start(),

@@ -37,7 +37,7 @@ def attention_kernel(
     query_tiles: Value, rotation_row_stride: Value, eps: Value,
     HEADS: tl.constexpr, HEAD: tl.constexpr, HALF: tl.constexpr, KEY_HEADS: tl.constexpr,
     QUERY_WIDTH: tl.constexpr, QUERIES: tl.constexpr,
-    SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, FETCH: tl.constexpr, CAUSAL: tl.constexpr,
+    SLOTS: tl.constexpr, SEVERAL_TILES: tl.constexpr, CAUSAL: tl.constexpr,
     MASK_BY_QUERY: tl.constexpr, WRITES: tl.constexpr, READS_PROMPT: tl.constexpr, READS_SLOTS: tl.constexpr,
     READS_OWN_BACK: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -55,7 +55,7 @@ def attention_kernel(
     if keys_at is not None:
         keys_at += (row * KEY_HEADS + key_head) * slots * HEAD
         values_at += (row * KEY_HEADS + key_head) * slots * HEAD
-    if EARLY and FETCH and HEAD % 8 == 0 and (READS_PROMPT or READS_SLOTS) and not READS_OWN_BACK:
+    if EARLY and HEAD % 8 == 0 and (READS_PROMPT or READS_SLOTS) and not READS_OWN_BACK:
         wanted = prompt_length + (seen if READS_SLOTS else 0)
         if prompt_lengths_at is not None and not READS_SLOTS:  # if it is not yet written, only the fetch is wrong
             wanted = tl.minimum(tl.maximum(tl.load(prompt_lengths_at + row, volatile=True), 0), wanted).to(tl.int32)

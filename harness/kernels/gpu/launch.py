@@ -33,10 +33,7 @@ def early_start() -> dict[str, bool]:
 @triton.jit
 def wait_for_inputs(EARLY: tl.constexpr) -> None:
     """Every program calls this before it touches memory."""
-    if EARLY == 2:
-        gdc_launch_dependents()
-        gdc_wait()
-    elif EARLY:
+    if EARLY:
         gdc_wait()
         gdc_launch_dependents()
 
