@@ -28,9 +28,11 @@ class Tiles(NamedTuple):
 
 # By the most rows: tiles for a map that widens, one that keeps the width, and one that narrows. `None` is cuBLAS.
 _TILES: dict[int, tuple[Tiles | None, ...]] = {
-    16: (Tiles(16, 16, 128, 6), Tiles(16, 16, 128, 6), Tiles(16, 16, 128, 6, 4)),
-    32: (Tiles(32, 16, 128, 6), Tiles(32, 16, 128, 6), Tiles(32, 16, 128, 6, 4)),
-    64: (Tiles(32, 32, 128, 6), Tiles(32, 32, 128, 6), Tiles(32, 32, 128, 6, 4)),
+    16: (Tiles(16, 32, 256, 4), Tiles(16, 16, 128, 7, 2), Tiles(16, 32, 128, 7, 4)),
+    32: (Tiles(32, 32, 128, 7), Tiles(16, 32, 128, 7, 2), Tiles(32, 32, 128, 7, 4)),
+    64: (Tiles(64, 32, 128, 7), Tiles(32, 32, 128, 7, 2), Tiles(64, 32, 128, 4, 4)),
+    128: (Tiles(64, 64, 128, 5), Tiles(64, 32, 128, 4, 2), Tiles(64, 64, 128, 5, 4)),
+    256: (None, Tiles(64, 32, 128, 5), Tiles(64, 64, 64, 4, 4)),
 }
 _MOST_WEIGHTS = 2**22  # a larger map is bound by memory, which cuBLAS keeps as busy
 
