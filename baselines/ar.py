@@ -12,7 +12,7 @@ from baselines.parts.left_to_right import Written, up_to_the_end, window_for, wi
 from harness.data.text import Layout
 from harness.method import Batch, CausalModel, PenalisedSettings
 from harness.nn.cache import Cache
-from harness.nn.marks import compiled, graphed
+from harness.nn.marks import graphed, small
 from harness.nn.prompt import Guidance, Prompt
 from harness.schema import Schema
 from harness.train import parallel
@@ -126,7 +126,7 @@ class AR(LeftToRight):
     def head(self, hidden: Tensor) -> Tensor:
         return self.backbone.logits(hidden)
 
-    @compiled
+    @small
     def _inputs(
         self, tokens: Tensor, step: Tensor, opening: Tensor, first_position: Tensor, slots: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from harness.data.text import Layout
 from harness.nn.cache import Cache
-from harness.nn.marks import GENERATOR, compiled, constant, fused, network
+from harness.nn.marks import GENERATOR, constant, fused, network, small
 from harness.nn.prompt import Prompt
 from harness.nn.transformer import Transformer, TransformerShape, aligned, table
 
@@ -28,7 +28,7 @@ class TimeEmbedding(nn.Module):
         self.first = nn.Linear(times * _TIME_FEATURES, width)
         self.second = nn.Linear(width, width)
 
-    @compiled
+    @small
     def forward(self, sigma: Tensor) -> Tensor:
         half = _TIME_FEATURES // 2
         angles = sigma.float().reshape(-1, self.times, 1) * 10_000 ** (-torch.arange(half, device=sigma.device) / half)
@@ -103,7 +103,7 @@ class Backbone(nn.Module):
             return self._vectors(inputs) + self.positions.weight[: inputs.shape[1]]
         return self._embed_at(inputs, positions, self.positions)
 
-    @compiled
+    @small
     def _embed_at(self, inputs: Tensor, positions: Tensor, position_table: nn.Embedding) -> Tensor:
         return self._vectors(inputs) + position_table(positions)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from harness.data.text import Layout
 from harness.nn.cache import Cache
-from harness.nn.marks import GENERATOR, compiled, constant, fused, network
+from harness.nn.marks import GENERATOR, constant, fused, network, small
 from harness.nn.prompt import Prompt
 from harness.nn.transformer import Transformer, table
 from ncm.config import NCMConfig
@@ -108,7 +108,7 @@ class Generator(nn.Module):
         vector = self.level_vectors.weight[level - self.levels.start]
         return self._embed(pooled, conv, vector, self.level_positions(level))
 
-    @compiled
+    @small
     def _embed(self, pooled: Tensor, conv: nn.Module | None, level_vector: Tensor, positions: Tensor) -> Tensor:
         if conv is not None:
             pooled = pooled + conv(pooled)

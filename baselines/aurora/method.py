@@ -16,7 +16,7 @@ from harness.data.text import Layout
 from harness.kernels.categorical import Shaping
 from harness.method import Batch, Method, Settings, Stage
 from harness.nn.cache import Cache
-from harness.nn.marks import compiled, graphed, network, training_only
+from harness.nn.marks import compiled, graphed, network, small, training_only
 from harness.nn.prompt import Guidance, Prompt
 from harness.nn.transformer import TransformerShape
 from harness.train import parallel
@@ -222,7 +222,7 @@ class Aurora(Method):
         logits = self.autoencoder.logits(guess, positions, decoder_cache)
         return guess, self.picker.pick(logits, logits.new_empty(0), Shaping(temperature=0.0))
 
-    @compiled
+    @small
     def _solve(self, state: Tensor, guess: Tensor, times: Tensor, fresh: Tensor | None) -> Tensor:
         return solver_step(state, guess, times[0], times[1], fresh)
 

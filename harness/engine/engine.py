@@ -79,7 +79,8 @@ class Engine:
 
         def tuned(*args: Any, **kwargs: Any) -> Any:
             with run_by(self.runner):
-                return (plain if mark.fused and self.runner.has_kernels else compiled)(*args, **kwargs)
+                as_written = mark.fused if self.runner.has_kernels else mark.small
+                return (plain if as_written else compiled)(*args, **kwargs)
 
         return tuned
 

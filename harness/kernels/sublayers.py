@@ -25,7 +25,7 @@ def linear_swiglu(x: Tensor, layer: nn.Linear) -> Tensor:
     return F.silu(gate) * value
 
 
-@operation("sublayers")
+@operation("sublayers", compiles=False)
 def modulated_norm(x: Tensor, norm: Norm, controls: tuple[Tensor, ...]) -> Tensor:
     """`x` is [batch, length, width]. `controls`, if any, are a shift and a scale [batch or 1, 1, width]."""
     return torch.addcmul(controls[0], norm(x), 1 + controls[1]) if controls else norm(x)

@@ -19,6 +19,7 @@ class Mark:
     role: str | None = None
     part: str | None = None  # where a profile books its time
     fused: bool = False  # where there are kernels, it runs as written and is not compiled
+    small: bool = False  # it is compiled only where there are kernels
     constant: bool = False
 
 
@@ -57,6 +58,11 @@ def picking_by_operations(function: Function) -> Function:
 def fused(function: Function) -> Function:
     """Matrix products and the operations of `harness.kernels`. A CPU compiles it whole; a GPU runs their kernels."""
     return _marker(Mark(fused=True))(function)
+
+
+def small(function: Function) -> Function:
+    """A few small tensor operations. A GPU compiles them into fewer launches. On a CPU that would cost more time."""
+    return _marker(Mark(small=True))(function)
 
 
 def in_parts(function: Function) -> Function:

@@ -148,7 +148,8 @@ def prompt_case(chance, seed):
 
 def choice_case(chance, seed):
     rows = chance.choice([(7,), (2, 3)])
-    return chance.logits(*rows), chance.uniform(*rows, 2)[..., 1], Shaping([1.0, 0.0, 0.6, 1e-9][seed % 4])
+    cold = 1e-9 if chance.dtype == torch.float32 else 0.1  # bfloat16 has exact ties
+    return chance.logits(*rows), chance.uniform(*rows, 2)[..., 1], Shaping([1.0, 0.0, 0.6, cold][seed % 4])
 
 
 def weighing_case(chance, seed):
@@ -157,9 +158,12 @@ def weighing_case(chance, seed):
 
 
 def in_order_case(chance, seed):
-    """All positions favour the same few tokens, so that penalties have repeats to act on."""
+    """All positions favour the same few tokens, so that penalties have repeats to act on.
+
+    The logits are float32 and all differ, because either of two tied tokens would be right.
+    """
     logits = chance.logits(2, chance.choice([1, 7, 18])).float()
-    logits = (logits[:, :1] + chance.normal(*logits.shape)).clamp(min=-1e30).to(chance.dtype)
+    logits = (logits[:, :1] + 3 * chance.uniform(*logits.shape).float()).clamp(min=-1e30)
     unigram = (3 * chance.normal(logits.shape[-1]).double()).softmax(0)
     options = [(2, 1, 5), (11.5, 2, 10), (0.1, 20), (0, 5, 3, 40, 0.0), (0, 0, 3, 2, 0.9), (1000,)]
     return logits, unigram, Penalties(*options[seed % len(options)])

@@ -20,6 +20,9 @@ from harness.kernels.operation import run_by
 # The interpreter has no bfloat16.
 TOLERANCES = {torch.float32: 2e-4} | ({torch.bfloat16: 6e-2} if DEVICE.type == "cuda" else {})
 SEEDS = [(operation, seed) for operation, (_, seeds) in CASES.items() for seed in range(seeds)]
+# Between them, these cases make every kind of pass that a method makes.
+DISTINCT_PASSES = ["ncm soft", "ncm unconditional", "ar as llama", "mdlm threshold", "masked_lm as dream", "duo drawn"]
+DISTINCT_PASSES += ["e2d2 ancestral", "aurora unconditional", "speculative greedy"]
 
 
 def by_kernel(operation, *arguments):
@@ -34,8 +37,6 @@ def test_a_kernel_gives_what_its_definition_does(operation, seed, dtype):
     ours, plain = (arguments_for(operation, seed, dtype) for _ in range(2))
     (result, routes), expected = by_kernel(operation, *ours), operation(*plain)
     assert routes == {"kernel"}
-    if dtype == torch.bfloat16 and operation.__name__ != "best_in_order" and Shaping(1e-9) in ours[2:3]:
-        return  # bfloat16 has exact ties, among which so cold a draw is all rounding
     # The arguments are compared too, since a cache is written in place.
     for own, wanted in zip(*map(tree_leaves, [(result, ours), (expected, plain)]), strict=True):
         if isinstance(own, torch.Tensor):
@@ -63,7 +64,7 @@ def test_a_case_that_no_kernel_covers_takes_the_definition_and_says_so():
 
 
 @pytest.mark.skipif(DEVICE.type == "cuda", reason="a GPU has tests of its own for this")
-@pytest.mark.parametrize("case", METHOD_CASES)
+@pytest.mark.parametrize("case", DISTINCT_PASSES)
 def test_every_method_gives_its_eager_tokens_on_the_kernels(case):
     method, layout, config, settings = METHOD_CASES[case]
     model = toy(method, layout, **config | {"heads": 1})
