@@ -24,6 +24,7 @@ _BY_FIRST_SHAPE_OR_STOPWATCH = {
     "triton.mix_order_reduction": False,
     "cpp.min_chunk_size": 0,  # or a loop that was short at first would stay on one thread
 }
+_QUICKER_CALLS = {"size_asserts": False}  # the guards have already checked every input
 _RULES_VERSION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()  # the cache must not outlive a rule
 _PER_PROGRAM, _PER_WARP = 1024, 256  # elements
 _LONGEST_STRETCH = 4096  # of a reduction, in registers at once
@@ -45,4 +46,4 @@ class _Rules(InductorChoices):
 def compile_by_rule(module: torch.fx.GraphModule, inputs: list[Any]) -> Any:
     own_cache = torch.compiler.config.patch(cache_key_tag=_RULES_VERSION)  # type: ignore[attr-defined]
     with V.set_choices_handler(_Rules()), own_cache:
-        return compile_fx(module, inputs, config_patches=_BY_FIRST_SHAPE_OR_STOPWATCH)
+        return compile_fx(module, inputs, config_patches=_BY_FIRST_SHAPE_OR_STOPWATCH | _QUICKER_CALLS)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from harness.engine import compiler
 from harness.engine.graphs import Graphs
 from harness.engine.runners import SamplingRunner
-from harness.kernels.operation import run_by
+from harness.kernels.operation import run_by, runner_in_charge
 from harness.nn.marks import Mark, drop_training_parts, marked
 
 
@@ -75,12 +75,15 @@ class Engine:
             return self._graphs.wrap(plain) if self._graphs else plain
         if not self.tuned:
             return plain
-        compiled = compiler.compile_function(plain) if mark.compiled else plain
+        compiled = compiler.compile_function(plain) if mark.compiled else None
 
         def tuned(*args: Any, **kwargs: Any) -> Any:
+            if compiled and not (mark.fused if self.runner.has_kernels else mark.small):
+                return compiled(*args, **kwargs)
+            if runner_in_charge() is self.runner:
+                return plain(*args, **kwargs)
             with run_by(self.runner):
-                as_written = mark.fused if self.runner.has_kernels else mark.small
-                return (plain if as_written else compiled)(*args, **kwargs)
+                return plain(*args, **kwargs)
 
         return tuned
 

@@ -60,5 +60,9 @@ def run_by(runner: Runner) -> Iterator[None]:
         _runner.reset(token)
 
 
+def runner_in_charge() -> Runner | None:
+    return _runner.get()
+
+
 def kernels_in_use() -> bool:
     return not torch.compiler.is_compiling() and (runner := _runner.get()) is not None and runner.has_kernels

@@ -45,6 +45,7 @@ class Transformer(nn.Module):
         if shape.rope_frequencies:
             frequencies = torch.tensor(shape.rope_frequencies)
         self.register_buffer("frequencies", frequencies, persistent=False)
+        self._without_condition = list(self._each_layer(()))
 
     @network(GENERATOR, in_parts=True)  # unless it is called by a network in another role
     def forward(
@@ -63,7 +64,7 @@ class Transformer(nn.Module):
         after the prompt, which may differ by row [batch, 1]. `mask` [..., length, seen] says which of the first `seen`
         such slots each position sees.
         """
-        sight, layers = self._sight(x, positions, cache, mask, causal, offset), list(self._layers(condition))
+        sight, layers = self._sight(x, positions, cache, mask, causal, offset), self._layers(condition)
         normed = layers[0].normed(x)
         for index, (block, _, following, controls) in enumerate(layers):
             stored = None if cache is None else (cache.keys[index], cache.values[index])
@@ -162,10 +163,13 @@ class Transformer(nn.Module):
             positions = torch.arange(x.shape[1], device=x.device)
         return rotation_at(positions, self.frequencies, self.shape.rope_amplitude, x.dtype)
 
-    def _layers(self, condition: Tensor | None) -> Iterator[_Layer]:
-        controls: Controls = ()
-        if condition is not None and self.final_modulation is not None:
-            controls = F.linear(condition, *self._all_modulations())[:, None].split(self.shape.width, dim=-1)
+    def _layers(self, condition: Tensor | None) -> list[_Layer]:
+        if condition is None or self.final_modulation is None:
+            return self._without_condition
+        controls = F.linear(condition, *self._all_modulations())[:, None].split(self.shape.width, dim=-1)
+        return list(self._each_layer(controls))
+
+    def _each_layer(self, controls: Controls) -> Iterator[_Layer]:
         blocks = [each for each in self.blocks if isinstance(each, Block)]
         norms = [*(block.attention_norm for block in blocks[1:]), self.final_norm]
         for index, (block, following) in enumerate(zip(blocks, norms, strict=True)):
