@@ -184,7 +184,12 @@ def _run_collection(
     weights: Path | None,
     out: Path | None,
     address: str | None,
-    **flags: bool,
+    *,
+    local: bool,
+    resume: bool,
+    profile: bool,
+    dry_run: bool,
+    mlflow: bool,
 ) -> None:
     from harness.commands.collection import contents_of, dry_run_parts, run_parts
     from harness.store.collection import check_open_to, latest_folder
@@ -194,22 +199,22 @@ def _run_collection(
     from reports.page.report import render
     from reports.terminal.results import print_claims
 
-    resume, dry_run, console = flags["resume"], flags["dry_run"], _console()
+    console = _console()
     folder = out or (latest_folder(collection.name) if resume else default_folder(collection.name, resume))
-    if flags["mlflow"] and not dry_run:
+    if mlflow and not dry_run:
         require("mlflow", "add --no-mlflow")
     with _resumable(*["--out", folder] * (not out), *["--resume"] * (not resume)):
-        with open_executor(flags["local"] or dry_run, None if dry_run else address) as executor:
+        with open_executor(local or dry_run, None if dry_run else address) as executor:
             parts = parts_of(collection, overrides, models, weights, executor.has_gpu)
             contents = contents_of(collection, parts, is_shrunk(collection, weights, executor.has_gpu))
             check_open_to(folder, contents, resume)
             if dry_run:
                 print("\n".join(dry_run_parts(contents, parts, weights)))
                 return
-            finished = run_parts(contents, parts, weights, folder, executor, console, flags["profile"], resume)
+            finished = run_parts(contents, parts, weights, folder, executor, console, profile, resume)
             runs = []
             for result, own in finished:
-                _publish(result, own, console, flags["mlflow"])
+                _publish(result, own, console, mlflow)
                 runs.append(result)
         try:
             print_claims(runs, contents.notes, console)

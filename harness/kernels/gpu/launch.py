@@ -11,21 +11,20 @@ Pointer: TypeAlias = tl.tensor  # or `None`, in which case the code that uses it
 Value: TypeAlias = tl.tensor  # a number, or a tile of them
 
 
+def _architecture() -> int:
+    return triton.runtime.driver.active.get_current_target().arch
+
+
 @cache
 def has_ample_shared_memory() -> bool:
     """An A100, H100 or B200 has 164 KB or more for a program. Other cards have 99 KB at most."""
-    return triton.knobs.runtime.interpret or triton.runtime.driver.active.get_current_target().arch in (
-        80,
-        90,
-        100,
-        103,
-    )
+    return triton.knobs.runtime.interpret or _architecture() in (80, 90, 100, 103)
 
 
 @cache
 def early_start() -> dict[str, bool]:
     """From Hopper on, a kernel may be launched while the one before it still runs, which hides the launch."""
-    if triton.knobs.runtime.interpret or triton.runtime.driver.active.get_current_target().arch < 90:
+    if triton.knobs.runtime.interpret or _architecture() < 90:
         return {"EARLY": False}
     return {"EARLY": True, "launch_pdl": True}
 
