@@ -27,8 +27,7 @@ _TIME_SCALE = 10.0  # spreads progress over the range of the time features
 
 class FMLMConfig(BackboneConfig):
     condition_width: PositiveInt = 128
-    # Times are spaced for the state that the network sees, or for a vector as wide as the vocabulary.
-    time_spacing: Literal["embedded", "one_hot"] = "embedded"
+    time_spacing: Literal["uniform", "one_hot"] = "uniform"  # the paper's is one_hot
     whole_jumps: float = Field(0.25, ge=0, le=1)  # the fraction of self-distilling rows that jump from 0 to 1
 
 
@@ -68,8 +67,6 @@ class FMLM(Diffusion, Unmasking):
         self.backbone = Backbone(config, layout, times=2)
         self.noisy_vector = table(1, config.width)  # with the row's two times, this gives each token its own
         self.signal_ratio = SignalRatio(layout.vocab_size)
-        # An embedding keeps all of the noise, but only width / vocab_size of a token's power to stand out from it.
-        self.dilution = max(layout.vocab_size / config.width, 1) ** 0.5 if config.time_spacing == "embedded" else 1.0
 
     def train(self, mode: bool = True) -> Self:
         """The weights change only in training, so sampling need not work the noise map out again."""
@@ -78,8 +75,13 @@ class FMLM(Diffusion, Unmasking):
         return super().train(mode)
 
     def time_at(self, progress: Tensor) -> Tensor:
-        """Equal steps of `progress`, from 0 to 1, make the likeliest token right equally more often."""
-        ratio = self.dilution * self.signal_ratio(progress)
+        """With `one_hot`, equal steps of `progress`, from 0 to 1, make a largest coordinate right equally more often.
+
+        Over a large vocabulary that leaps past the faint states, from which every round starts.
+        """
+        if self.config.time_spacing == "uniform":
+            return progress
+        ratio = self.signal_ratio(progress)
         return torch.where(progress < 1, ratio / (1 + ratio), 1.0)
 
     def noise_map(self) -> Tensor:

@@ -102,7 +102,8 @@ class Batch:
 
     def normal(self, *size: int) -> Tensor:
         """Float32 Gaussian noise [batch, *size], from the same source."""
-        return torch.randn(len(self), *size, device=self.prompt.tokens.device, generator=self.random)
+        # In their own order, the draws of a first batch would repeat the initial weights of a model with that seed.
+        return torch.randn(len(self), *size, device=self.prompt.tokens.device, generator=self.random).flip(-1)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,10 @@ from toy import (
 )
 
 from baselines.fmlm import first_half_weight, jump
+from harness.measure.pipeline import seed_batch
 from harness.method import UNDECIDED, Batch
 from harness.nn.prompt import Prompt
+from harness.weights.checkpoint import Checkpoint
 
 
 def test_two_jumps_equal_one_with_the_weighted_denoised_value():
@@ -81,18 +83,25 @@ def test_a_round_freezes_its_quota_and_all_that_is_sure(threshold, frozen):
     assert [set((each[0] != UNDECIDED).nonzero()[:, 0].tolist()) for each in steps] == [set(order[:n]) for n in frozen]
 
 
-@pytest.mark.parametrize("progress", [0.25, 0.5, 0.75])
-def test_times_are_spaced_for_how_often_the_embedded_state_gives_its_token_away(progress):
-    def given_away(**config):
-        model = toy("fmlm", replace(PADDED, vocab_size=2048), width=128, depth=1, **config)
-        table, time = model.backbone.embedding.weight, model.time_at(torch.tensor(progress))
-        state = torch.lerp(torch.randn(2048, 128, generator=seeded(1)) @ model.noise_map(), table, time)
-        whiten = torch.linalg.inv(model.noise_map())
-        likeliest = torch.cdist(state @ whiten, time * table @ whiten).argmin(1)
-        return float((likeliest == torch.arange(2048)).float().mean())
+def test_training_sees_faint_states_however_large_the_vocabulary():
+    def faint_share(**config):
+        """Of the times at which noise often hides which of two tokens a one-hot state holds."""
+        model = toy("fmlm", replace(PADDED, vocab_size=2048), **config)
+        times = model.time_at(torch.linspace(0, 1, 101))[:, None, None]
+        states = torch.lerp(torch.randn(101, 2000, 2, generator=seeded(1)), torch.tensor([1.0, 0.0]), times)
+        return float((states.argmax(-1).float().mean(1) > 0.25).float().mean())
 
-    assert given_away() == pytest.approx(progress, abs=0.06)
-    assert given_away(time_spacing="one_hot") < 0.05
+    assert faint_share() > 0.4
+    assert faint_share(time_spacing="one_hot") < 0.05
+
+
+def test_the_first_noise_is_not_the_initial_embedding_of_a_model_with_that_seed():
+    untrained = Checkpoint("fmlm", {"depth": 1, "width": 16, "heads": 2}, replace(PADDED, vocab_size=64), None, None)
+    table = untrained.build(seed=0).backbone.embedding.weight
+    random = torch.Generator()
+    seed_batch(random, seed=0, number=0)
+    noise = Batch(Prompt(torch.zeros(8, 0).long()), random).normal(8, 16)
+    assert abs(F.cosine_similarity(noise.flatten(), table.flatten(), dim=0)) < 0.2
 
 
 def test_with_no_noise_every_seed_gives_the_same_tokens():

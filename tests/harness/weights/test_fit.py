@@ -141,7 +141,7 @@ def test_format_1_runs_and_is_checked_as_far_as_its_records_go(shared):
     shutil.copytree(shared / "fixtures/format-1/checkpoints", "checkpoints/format-1")
     path = str(shared / "fixtures/format-1/suite.yaml")
     assert len(make_plan(load_suite(path)).models) == 9
-    with pytest.raises(InputError, match="time_spacing is embedded, but the weights have one_hot"):
+    with pytest.raises(InputError, match="time_spacing is uniform, but the weights have one_hot"):
         train(load_suite(path))
     as_trained = {"models.fmlm.config.time_spacing": "one_hot", "models.fmlm.config.whole_jumps": 1 / 32}
     assert train(load_suite(path, as_trained.items())).count("already trained") == 9
