@@ -89,6 +89,7 @@ class NCMConfig(TransformerShape):
     prompt_table: bool = False  # the generator learns its own prompt embedding, in place of the encoder's frozen one
     corruption: tuple[Rate, Rate] = (0.5, 0.1)  # share of input codes swapped in training, first level to last
     own_outputs: Rate = 0.0  # mean share of input codes that training takes from the generator; the paper's is 0
+    drafts: Rate = 0.0  # share of training rows whose last level is shown some true tokens; the paper's is 0
     level_weighting: float = 0.0  # a code's weight in the loss is its level's length to minus this power
 
     @model_validator(mode="after")
@@ -101,11 +102,12 @@ class NCMConfig(TransformerShape):
 
 
 class NCMSettings(PenalisedSettings):
-    dials = ()  # the paper's sampler has none, so a run searches `revisions` only where a suite asks
+    dials = ()  # the paper's sampler has none, so a run searches `revisions` or `rounds` only where a suite asks
 
     soft: bool = False  # pass on each level as its expected codebook entry
     soft_temperature: PositiveFloat = 1.0
     revisions: int = Field(0, ge=0, le=64)  # times the last level is predicted again, in sight of its own last guess
+    rounds: int = Field(1, ge=1, le=64)  # in which the last level is written, each in sight of the surest tokens so far
 
     @property
     def deterministic(self) -> bool:
@@ -113,7 +115,8 @@ class NCMSettings(PenalisedSettings):
 
     @property
     def caveat(self) -> str:
-        return "revises its last level, which the paper's sampler does not" if self.revisions else ""
+        revises = self.revisions or self.rounds > 1
+        return "revises its last level, which the paper's sampler does not" if revises else ""
 
     def sampled(self, temperature: float) -> Self:
         return super().sampled(temperature).model_copy(update={"soft": False, "soft_temperature": 1.0})

@@ -16,8 +16,11 @@ from harness.nn.marks import constant, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
 from ncm.config import NCMConfig, NCMSettings
+from ncm.draft import Draft, training_draft, with_surest
 from ncm.generator import Generator
 from ncm.tokenizer import Tokenizer
+
+_UNSCORED = -100  # the target that cross_entropy passes over
 
 
 class Decision(NamedTuple):
@@ -58,10 +61,14 @@ class NCM(Method):
             if self.generator.level0 == "unigram":
                 first = parallel.all_rows(codes[0]).flatten()
                 self.generator.level0_counts.index_add_(0, first, torch.ones_like(first, dtype=torch.float64))
+        draft = training_draft(targets, self.config.drafts) if self.config.drafts else None
         if self.config.own_outputs:
-            logits = self.logits_on_own_outputs(prompt, given)
+            logits = self.logits_on_own_outputs(prompt, given, draft)
         else:
-            logits = self.logits_in_one_pass(prompt, self.tokenizer.latents(given))
+            *coarse, latest = self.tokenizer.latents(given)
+            logits = self.logits_in_one_pass(prompt, [*coarse, self._with_draft(latest, draft)])
+        if draft is not None:
+            codes[-1] = codes[-1].masked_fill(draft.shown, _UNSCORED)
         weights = {level: self.lengths[level] ** -self.config.level_weighting for level in logits}
         losses = [
             weights[level] * F.cross_entropy(own.flatten(0, 1).float(), codes[level].flatten(), reduction="sum")
@@ -78,7 +85,7 @@ class NCM(Method):
         logits = {level: self._head(own, level) for level, own in zip(levels, hidden, strict=True)}
         return logits if from_prompt is None else {0: from_prompt, **logits}
 
-    def logits_on_own_outputs(self, prompt: Prompt, given: list[Tensor]) -> dict[int, Tensor]:
+    def logits_on_own_outputs(self, prompt: Prompt, given: list[Tensor], draft: Draft | None) -> dict[int, Tensor]:
         """Like that, but level by level, with some of the `given` codes swapped for the generator's soft decisions."""
         cache, from_prompt = self._read(prompt, room=self.generator.room)
         logits = {} if from_prompt is None else {0: from_prompt}
@@ -88,7 +95,8 @@ class NCM(Method):
         for index, level in enumerate(self.tokenizer.levels):
             if index in self.generator.levels:
                 cache = cache.fork(slice(None))
-                hidden = self.generator.hidden_for_level(self._embed_level(index, latent), index, cache)
+                seen = self._with_draft(latent, draft) if index == len(given) else latent
+                hidden = self.generator.hidden_for_level(self._embed_level(index, seen), index, cache)
                 logits[index] = self._head(hidden, index)
             if index < len(given):
                 entries = level.entries(given[index])
@@ -141,12 +149,17 @@ class NCM(Method):
             )
             return Decision(logits, codes, level.added(before, entries))
 
-        for index in range(len(self.lengths)):
-            decision = decide(index, latent, latent)
-            for _ in range(settings.revisions if index == last else 0):
-                decision = decide(index, latent, decision.latent)
+        for index in range(last):
+            yield (decision := decide(index, latent, latent))
             latent = decision.latent
-            yield decision
+        decision, draft = decide(last, latent, latent), None
+        for rounds_left in range(min(settings.rounds, self.layout.length), 1, -1):
+            draft = with_surest(draft, self.tokenizer.logits(decision.latent), rounds_left)
+            decision = decide(last, latent, self._with_draft(latent, draft))
+            decision = decision._replace(latent=self._with_draft(decision.latent, draft))
+        for _ in range(settings.revisions):
+            decision = decide(last, latent, decision.latent)
+        yield decision
 
     def reconstruct(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
         return self.tokenizer.reconstruct(tokens)
@@ -171,6 +184,11 @@ class NCM(Method):
 
     def _no_prompt(self, rows: int) -> Prompt:
         return Prompt(self.generator.positions.new_full((rows, 1), self.layout.eos_id or 0))
+
+    def _with_draft(self, latent: Tensor, draft: Draft | None) -> Tensor:
+        if draft is None:
+            return latent
+        return torch.where(draft.shown[..., None], self.tokenizer.embed(draft.tokens).to(latent.dtype), latent)
 
     def _empty_latent(self, rows: Tensor) -> Tensor:
         return rows.new_zeros(len(rows), self.layout.length, self.tokenizer.output.in_features, dtype=torch.float32)

@@ -31,9 +31,16 @@ class Tokenizer(nn.Module):
         self.decoder = Transformer(config.decoder)
         self.output = nn.Linear(width, vocab_size, bias=False)
 
+    def embed(self, tokens: Tensor) -> Tensor:
+        """The latent [batch, length, width] that the levels of `tokens` approach."""
+        x = self.embedding(tokens)
+        if self.encoder_positions is not None:
+            x = x + self.encoder_positions
+        return group_norm(x, self.config.encoder_norm_groups) if self.config.encoder_norm_groups else x
+
     def encode(self, tokens: Tensor) -> list[Tensor]:
         """Each level's codes [batch, level length]."""
-        return [codes for codes, _ in self._quantize(self._embed(tokens))]
+        return [codes for codes, _ in self._quantize(self.embed(tokens))]
 
     def latents(self, codes: Sequence[Tensor]) -> list[Tensor]:
         """The latent [batch, length, width] after each of the levels given."""
@@ -54,7 +61,7 @@ class Tokenizer(nn.Module):
         return aligned(self.output.weight, None)
 
     def loss(self, tokens: Tensor) -> Tensor:
-        embedded = self._embed(tokens)
+        embedded = self.embed(tokens)
         latents = torch.stack([latent for _, latent in self._quantize(embedded.detach())])
         commitment = (embedded - latents.detach()).square().mean()
         fit = (embedded.detach() - latents).square().mean()
@@ -79,12 +86,6 @@ class Tokenizer(nn.Module):
         decoded, flags = zip(*map(self.reconstruct, tokens.split(_SUMMARY_BATCH)), strict=True)
         recovered, used = int((torch.cat(decoded) == tokens).sum()), torch.stack(list(map(torch.cat, flags))).any(0)
         return {"exact_recovery": 100 * recovered / tokens.numel(), "codebook_use": 100 * float(used.float().mean())}
-
-    def _embed(self, tokens: Tensor) -> Tensor:
-        x = self.embedding(tokens)
-        if self.encoder_positions is not None:
-            x = x + self.encoder_positions
-        return group_norm(x, self.config.encoder_norm_groups) if self.config.encoder_norm_groups else x
 
     def _quantize(self, embedded: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each level's codes, with the latent so far."""

@@ -25,6 +25,7 @@ from toy import (
 from harness.method import Batch
 from harness.nn.prompt import Prompt
 from ncm.config import NCMSettings
+from ncm.draft import Draft, training_draft
 from ncm.levels import Schedule, scheduled_levels
 
 TOKENIZER = {"levels": [1, 2, 4, 6], "latent_width": 8, "codebook_size": 5, "decoder_heads": 2}
@@ -92,7 +93,7 @@ def test_training_on_own_outputs_runs_from_given_codes_to_soft_sampling(layout, 
     if not layout.prompt_length:
         given[0] = decisions[0].codes
     at_once = never.logits_in_one_pass(prompt, never.tokenizer.latents(given))
-    on_given, on_own = (model.logits_on_own_outputs(prompt, given) for model in (never, always))
+    on_given, on_own = (model.logits_on_own_outputs(prompt, given, None) for model in (never, always))
     assert list(on_given) == list(on_own) == list(at_once)
     for level, logits in at_once.items():
         close(on_given[level], logits)
@@ -152,6 +153,48 @@ def test_a_revision_predicts_the_last_level_from_the_whole_latent_and_replaces_i
         assert len(revised) == 4
         close(revised[-1].logits, logits)
         close(revised[-1].latent, latent)
+
+
+@pytest.mark.parametrize(("rounds", "quotas"), [(2, [3]), (4, [2, 2, 1]), (9, [1] * 5)])
+def test_each_round_shows_the_surest_tokens_to_the_next_and_keeps_them(rounds, quotas):
+    model, prompt = ncm(), padded_prompts((3,))
+    *_, coarse, last = decide(model, prompt, soft=True)
+    level, latent, kept = model.tokenizer.levels[3], last.latent, {}
+    for quota in quotas:
+        chances, likeliest = model.tokenizer.logits(latent)[0].softmax(-1).max(-1)
+        hidden = sorted(set(range(6)) - set(kept), key=lambda at: -chances[at])
+        tokens = torch.tensor([[kept.get(at, likeliest[at]) for at in range(6)]])
+        kept |= {at: likeliest[at] for at in hidden[:quota]}
+        seen, embedded = coarse.latent.clone(), model.tokenizer.embed(tokens)[:, list(kept)]
+        seen[:, list(kept)] = embedded
+        logits = plain_level_logits(model, unpadded(prompt)[0], 3, seen)
+        latent = coarse.latent + level.spread(logits.softmax(-1) @ level.codebook)
+        latent[:, list(kept)] = embedded
+    close(decide(model, prompt, soft=True, rounds=rounds)[-1].latent, latent)
+
+
+@pytest.mark.parametrize("own_outputs", [0, 1e-9])
+def test_a_draft_is_shown_to_the_last_level_alone_and_is_not_scored(monkeypatch, own_outputs):
+    model, prompt = ncm(drafts=1, own_outputs=own_outputs, corruption=(0, 0)), padded_prompts()
+    shown = torch.rand(TARGETS.shape, generator=seeded(2)) < 0.5
+    monkeypatch.setattr("ncm.model.training_draft", lambda targets, _: Draft(targets, shown))
+    codes = model.tokenizer.encode(TARGETS)
+    latents = model.tokenizer.latents(codes[:-1])
+    latents[2][shown] = model.tokenizer.embed(TARGETS)[shown]
+    total = 0
+    for row, prompt_row in enumerate(unpadded(prompt)):
+        for level in range(4):
+            logits = plain_level_logits(model, prompt_row, level, latents[max(level - 1, 0)][row, None])
+            losses = F.cross_entropy(logits[0], codes[level][row], reduction="none")
+            total += (losses[~shown[row]] if level == 3 else losses).sum()
+    close(model.loss(prompt, TARGETS), total / (3 * 13))
+
+
+def test_drafts_go_to_their_share_of_the_rows_at_every_rate():
+    torch.manual_seed(0)
+    rates = training_draft(torch.zeros(4000, 200).long(), 0.75).shown.float().mean(1)
+    assert (rates == 0).float().mean() == pytest.approx(0.25, abs=0.03)
+    assert rates[rates > 0].quantile(torch.tensor([0.1, 0.5, 0.9])) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
 
 
 def test_soft_decisions_pass_on_the_expected_entry():
