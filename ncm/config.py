@@ -102,12 +102,11 @@ class NCMConfig(TransformerShape):
 
 
 class NCMSettings(PenalisedSettings):
-    dials = ()  # the paper's sampler has none, so a run searches `revisions` or `rounds` only where a suite asks
+    dials = ()  # the paper's sampler has none, so a run searches `revisions` only where a suite asks
 
     soft: bool = False  # pass on each level as its expected codebook entry
     soft_temperature: PositiveFloat = 1.0
     revisions: int = Field(0, ge=0, le=64)  # times the last level is predicted again, in sight of its own last guess
-    rounds: int = Field(1, ge=1, le=64)  # in which the last level is written, each in sight of the surest tokens so far
 
     @property
     def deterministic(self) -> bool:
@@ -115,8 +114,7 @@ class NCMSettings(PenalisedSettings):
 
     @property
     def caveat(self) -> str:
-        revises = self.revisions or self.rounds > 1
-        return "revises its last level, which the paper's sampler does not" if revises else ""
+        return "revises its last level, which the paper's sampler does not" if self.revisions else ""
 
     def sampled(self, temperature: float) -> Self:
         return super().sampled(temperature).model_copy(update={"soft": False, "soft_temperature": 1.0})

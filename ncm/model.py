@@ -16,7 +16,7 @@ from harness.nn.marks import constant, graphed
 from harness.nn.prompt import Guidance, Prompt
 from harness.train import parallel
 from ncm.config import NCMConfig, NCMSettings
-from ncm.draft import Draft, training_draft, with_surest
+from ncm.draft import Draft, training_draft
 from ncm.generator import Generator
 from ncm.tokenizer import Tokenizer
 
@@ -61,13 +61,13 @@ class NCM(Method):
             if self.generator.level0 == "unigram":
                 first = parallel.all_rows(codes[0]).flatten()
                 self.generator.level0_counts.index_add_(0, first, torch.ones_like(first, dtype=torch.float64))
-        draft = training_draft(targets, self.config.drafts) if self.config.drafts else None
+            draft = training_draft(self.tokenizer.embed(targets), self.config.drafts) if self.config.drafts else None
         if self.config.own_outputs:
             logits = self.logits_on_own_outputs(prompt, given, draft)
         else:
             *coarse, latest = self.tokenizer.latents(given)
-            logits = self.logits_in_one_pass(prompt, [*coarse, self._with_draft(latest, draft)])
-        if draft is not None:
+            logits = self.logits_in_one_pass(prompt, [*coarse, draft.over(latest) if draft else latest])
+        if draft:
             codes[-1] = codes[-1].masked_fill(draft.shown, _UNSCORED)
         weights = {level: self.lengths[level] ** -self.config.level_weighting for level in logits}
         losses = [
@@ -95,7 +95,7 @@ class NCM(Method):
         for index, level in enumerate(self.tokenizer.levels):
             if index in self.generator.levels:
                 cache = cache.fork(slice(None))
-                seen = self._with_draft(latent, draft) if index == len(given) else latent
+                seen = draft.over(latent) if draft and index == len(given) else latent
                 hidden = self.generator.hidden_for_level(self._embed_level(index, seen), index, cache)
                 logits[index] = self._head(hidden, index)
             if index < len(given):
@@ -149,17 +149,12 @@ class NCM(Method):
             )
             return Decision(logits, codes, level.added(before, entries))
 
-        for index in range(last):
-            yield (decision := decide(index, latent, latent))
+        for index in range(len(self.lengths)):
+            decision = decide(index, latent, latent)
+            for _ in range(settings.revisions if index == last else 0):
+                decision = decide(index, latent, decision.latent)
             latent = decision.latent
-        decision, draft = decide(last, latent, latent), None
-        for rounds_left in range(min(settings.rounds, self.layout.length), 1, -1):
-            draft = with_surest(draft, self.tokenizer.logits(decision.latent), rounds_left)
-            decision = decide(last, latent, self._with_draft(latent, draft))
-            decision = decision._replace(latent=self._with_draft(decision.latent, draft))
-        for _ in range(settings.revisions):
-            decision = decide(last, latent, decision.latent)
-        yield decision
+            yield decision
 
     def reconstruct(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
         return self.tokenizer.reconstruct(tokens)
@@ -184,11 +179,6 @@ class NCM(Method):
 
     def _no_prompt(self, rows: int) -> Prompt:
         return Prompt(self.generator.positions.new_full((rows, 1), self.layout.eos_id or 0))
-
-    def _with_draft(self, latent: Tensor, draft: Draft | None) -> Tensor:
-        if draft is None:
-            return latent
-        return torch.where(draft.shown[..., None], self.tokenizer.embed(draft.tokens).to(latent.dtype), latent)
 
     def _empty_latent(self, rows: Tensor) -> Tensor:
         return rows.new_zeros(len(rows), self.layout.length, self.tokenizer.output.in_features, dtype=torch.float32)

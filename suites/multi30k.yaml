@@ -32,30 +32,37 @@ models:
     config:
       tokenizer:
         levels: [2, 7, 14, 28]
-        codebook_size: [256, 512, 1024, 2048]
+        codebook_size: [16, 16, 16, 4096]
+        encoder_positions: false
         latent_width: 64
         decoder_heads: 2
         ema_decay: 0.95
-        budget_share: 0.2
+        budget_share: 0.1
       head: tied
       prompt_table: true
       corruption: [0.5, 0.5]
-    settings: {soft: true, adjacency_penalty: [0, 5]}
+      drafts: 0.8
+    settings: {soft: true, revisions: [0, 2, 4]}
   ar:
     label: AR
     config: {tied_head: true, dropout: 0.1}
+    # A trial of less than one pass over the data cannot judge dropout, which the default space holds.
+    search_space: &rates {train.learning_rate: {times: [0.25, 4]}}
     settings: {temperature: 0}
   mdlm:
     label: MDLM
     config: {tied_head: true}
+    search_space: *rates
     settings: {steps: [2, 4, 12], order: confidence, temperature: 0}
   duo:
     label: DUO
     config: {tied_head: true, condition_width: 32}
+    search_space: *rates
     settings: {steps: [3, 11], temperature: 0.5}
   speculative:
     label: Speculative
     config: {tied_head: true, dropout: 0.1}
+    search_space: *rates
     settings: {temperature: 0, lookahead: 1}
   distilled_duo:
     label: Distilled DUO
@@ -64,6 +71,7 @@ models:
   e2d2:
     label: E2D2
     config: {tied_head: true, decoder_depth: 1}
+    search_space: *rates
     settings: {steps: [1, 4]}
   fmlm:
     label: FMLM
@@ -71,8 +79,13 @@ models:
     settings: {steps: [4, 12], noise_scale: [0, 1]}
   aurora:
     label: AURORA
-    config: {condition_width: 32, block: 4, input_rank: 64, autoencoder: {depth: 1, budget_share: 0.1}}
-    settings: [{steps: [1, 4], temperature: [0, 1]}, {steps: 1, temperature: 0, guidance: 2}]
+    config:
+      condition_width: 32
+      block: 4
+      input_rank: 64
+      consistency_weight: 0
+      autoencoder: {depth: 1, budget_share: 0.05}
+    settings: [{steps: [1, 4, 16], temperature: 0}, {steps: [1, 4], temperature: 1}]
   lcm_base:
     label: LCM Base
     # The other four drop their context themselves. With one recipe, all five have the same autoencoder.

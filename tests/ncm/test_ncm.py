@@ -155,29 +155,11 @@ def test_a_revision_predicts_the_last_level_from_the_whole_latent_and_replaces_i
         close(revised[-1].latent, latent)
 
 
-@pytest.mark.parametrize(("rounds", "quotas"), [(2, [3]), (4, [2, 2, 1]), (9, [1] * 5)])
-def test_each_round_shows_the_surest_tokens_to_the_next_and_keeps_them(rounds, quotas):
-    model, prompt = ncm(), padded_prompts((3,))
-    *_, coarse, last = decide(model, prompt, soft=True)
-    level, latent, kept = model.tokenizer.levels[3], last.latent, {}
-    for quota in quotas:
-        chances, likeliest = model.tokenizer.logits(latent)[0].softmax(-1).max(-1)
-        hidden = sorted(set(range(6)) - set(kept), key=lambda at: -chances[at])
-        tokens = torch.tensor([[kept.get(at, likeliest[at]) for at in range(6)]])
-        kept |= {at: likeliest[at] for at in hidden[:quota]}
-        seen, embedded = coarse.latent.clone(), model.tokenizer.embed(tokens)[:, list(kept)]
-        seen[:, list(kept)] = embedded
-        logits = plain_level_logits(model, unpadded(prompt)[0], 3, seen)
-        latent = coarse.latent + level.spread(logits.softmax(-1) @ level.codebook)
-        latent[:, list(kept)] = embedded
-    close(decide(model, prompt, soft=True, rounds=rounds)[-1].latent, latent)
-
-
 @pytest.mark.parametrize("own_outputs", [0, 1e-9])
 def test_a_draft_is_shown_to_the_last_level_alone_and_is_not_scored(monkeypatch, own_outputs):
     model, prompt = ncm(drafts=1, own_outputs=own_outputs, corruption=(0, 0)), padded_prompts()
     shown = torch.rand(TARGETS.shape, generator=seeded(2)) < 0.5
-    monkeypatch.setattr("ncm.model.training_draft", lambda targets, _: Draft(targets, shown))
+    monkeypatch.setattr("ncm.model.training_draft", lambda embedded, _: Draft(embedded, shown))
     codes = model.tokenizer.encode(TARGETS)
     latents = model.tokenizer.latents(codes[:-1])
     latents[2][shown] = model.tokenizer.embed(TARGETS)[shown]
@@ -192,7 +174,7 @@ def test_a_draft_is_shown_to_the_last_level_alone_and_is_not_scored(monkeypatch,
 
 def test_drafts_go_to_their_share_of_the_rows_at_every_rate():
     torch.manual_seed(0)
-    rates = training_draft(torch.zeros(4000, 200).long(), 0.75).shown.float().mean(1)
+    rates = training_draft(torch.zeros(4000, 200, 1), 0.75).shown.float().mean(1)
     assert (rates == 0).float().mean() == pytest.approx(0.25, abs=0.03)
     assert rates[rates > 0].quantile(torch.tensor([0.1, 0.5, 0.9])) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
 

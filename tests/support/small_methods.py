@@ -23,10 +23,9 @@ CASES = {
     "ncm soft": (
         "ncm",
         PADDED,
-        {"tokenizer": TOKENIZER, "level0": "prompt", "attention": "two_level"},
+        {"tokenizer": TOKENIZER, "level0": "prompt", "attention": "two_level", "drafts": 0.8},
         {"soft": True, "revisions": 1},
     ),
-    "ncm in rounds": ("ncm", PADDED, {"tokenizer": TOKENIZER, "drafts": 0.8}, {"soft": True, "rounds": 3}),
     "ncm unconditional": ("ncm", UNCONDITIONAL, {"tokenizer": TOKENIZER, "head": "shared", "input_conv": True}, {}),
     "ar": ("ar", PADDED, {"position_table": True}, SHAPED | PENALTIES | {"guidance": 1.0}),
     "ar continuing": ("ar", PADDED, {"continues_prompt": True}, {"temperature": 0}),
