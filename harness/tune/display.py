@@ -7,7 +7,7 @@ from rich.console import Console
 from harness.errors import InputError
 from harness.store.columns import merit
 from harness.train.loop import Report
-from harness.tune.records import Outcome, Trial, overall
+from harness.tune.records import Outcome, Trial, may_lead_by_chance, overall
 from harness.tune.space import with_values
 from harness.tune.worker import Material, shortened
 
@@ -31,10 +31,12 @@ class Display:
                 self._mlflow = False
                 self._say(f"warning: the search goes on without MLflow. {error}")
 
-    def conclude(self, best: list[Outcome]) -> None:
+    def conclude(self, best_and_first: list[tuple[Outcome, Outcome]]) -> None:
         self._say("")
-        for each in best:
-            self._say(f"{_title(each.trial)} is best{self._score(each)}, with {_values(each.trial)}")
+        for best, first in best_and_first:
+            self._say(f"{_title(best.trial)} is best{self._score(best)}, with {_values(best.trial)}")
+            if may_lead_by_chance(best, first):
+                self._say("  Its lead may be chance: its score lies within the interval of the suite's own values.")
         if self._ui_command:
             self._say(f"Trials: {self._ui_command}")
 

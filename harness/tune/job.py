@@ -81,7 +81,7 @@ def tune_suite(
         for model in models.values():
             _check_ending(model, budget.trials, console)
         journal.write_result(tuned_text(whole, task, list(models.values()), positions, out))
-        search.display.conclude([model.best for model in models.values()])
+        search.display.conclude([(model.best, model.first) for model in models.values()])
     console.print(f"The tuned suite is {out}. Give it to `train` and then to `run`, without --set.", soft_wrap=True)
 
 

@@ -56,6 +56,14 @@ def overall(standings: Standings) -> Standing:
     return Standing(*map(fmean, zip(*(standings[each] for each in best_few(standings)), strict=True)))
 
 
+def may_lead_by_chance(best: Outcome, first: Outcome) -> bool:
+    """Whether the best trial's score lies within the interval of the first, which has the suite's own values."""
+    if best is first or not (first.final and best.final):
+        return False
+    ahead, behind = overall(best.final), overall(first.final)
+    return ahead.varied == behind.varied and ahead.merit <= behind.at_best
+
+
 def is_hopeless(running: Outcome, earlier: list[Outcome]) -> bool:
     """Whether, halfway, its whole interval lies below the median that earlier rounds had then.
 

@@ -45,11 +45,14 @@ class ModelSearch:
         """The first trial is judged at all of the model's settings, and picks the few that the others are judged at."""
         settings, proposed = list(range(self.settings)), [Values()]
         if earlier := self.before(numbers.start):
-            first = next(each for each in earlier if each.trial.number == 1)
-            settings = sorted(best_few(first.final)) or settings
+            settings = sorted(best_few(self.first.final)) or settings
             proposed = propose(self.axes, numbers, [each.trial.values for each in earlier], self.seed, self.is_sound)
         pairs = zip(numbers, proposed, strict=False)
         return [Trial(model=self.name, number=number, values=values, settings=settings) for number, values in pairs]
+
+    @property
+    def first(self) -> Outcome:
+        return min(self.outcomes, key=lambda each: each.trial.number)
 
     @property
     def best(self) -> Outcome:

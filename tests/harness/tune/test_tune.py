@@ -82,6 +82,12 @@ def test_the_best_wins_and_only_a_clearly_poor_trial_stops_and_the_budget_is_tru
     assert model.searched.tune.model_dump() == {"runs": 5, "positions": 7 + 7 * FULL // 2, "saved": FULL // 2}
 
 
+@pytest.mark.parametrize(("skill", "by_chance"), [(0.55, True), (0.7, False), (0.45, False)])
+def test_a_lead_within_the_first_trials_interval_is_called_chance(skill, by_chance):
+    said = tune("--trials", 2, sets=[f"models.mine.search_space={{config.skill: {{among: [{skill}]}}}}"])
+    assert ("may be chance" in said) is by_chance
+
+
 def test_the_test_split_is_never_read(monkeypatch):
     Path("data/test.csv").write_bytes(b"\xff no table")
     asked, examples = set(), Pairs.examples
