@@ -43,40 +43,53 @@ models:
       corruption: [0.5, 0.5]
       drafts: 0.8
     settings: {soft: true, revisions: [0, 2, 4]}
+    searched: {tune: {runs: 4, positions: 1_137_920, saved: 144_384}, elsewhere: {runs: 6, positions: 12_000_000}}
   ar:
     label: AR
+    train: {learning_rate: 0.00669}
     config: {tied_head: true, dropout: 0.1}
     # A trial of less than one pass over the data cannot judge dropout, which the default space holds.
     search_space: &rates {train.learning_rate: {times: [0.25, 4]}}
     settings: {temperature: 0}
+    searched: {tune: &one_stopped {runs: 4, positions: 1_141_504, saved: 140_800}}
   mdlm:
     label: MDLM
     config: {tied_head: true}
     search_space: *rates
     settings: {steps: [2, 4, 12], order: confidence, temperature: 0}
+    searched: {tune: *one_stopped}
   duo:
     label: DUO
     config: {tied_head: true, condition_width: 32}
     search_space: *rates
     settings: {steps: [3, 11], temperature: 0.5}
+    searched: {tune: &none_stopped {runs: 4, positions: 1_283_072}}
   speculative:
     label: Speculative
+    train: {learning_rate: 0.00669}
     config: {tied_head: true, dropout: 0.1}
     search_space: *rates
     settings: {temperature: 0, lookahead: 1}
+    searched: {tune: *one_stopped}
   distilled_duo:
     label: Distilled DUO
     config: {tied_head: true, condition_width: 32, distillation_share: 0.1, first_gap: 0.015625}
     settings: {steps: [2, 4], temperature: 0.5, distilled: [true, false]}
+    searched: {tune: {runs: 4, positions: 999_936, saved: 281_600}}
   e2d2:
     label: E2D2
     config: {tied_head: true, decoder_depth: 1}
     search_space: *rates
     settings: {steps: [1, 4]}
+    searched: {tune: *none_stopped}
   fmlm:
     label: FMLM
     config: {tied_head: true, condition_width: 32}
     settings: {steps: [4, 12], noise_scale: [0, 1]}
+    searched:
+      tune: *one_stopped
+      by_hand: {runs: 1, positions: 7_060_000}
+      elsewhere: {runs: 2, positions: 3_200_000}
   aurora:
     label: AURORA
     config:
@@ -86,6 +99,7 @@ models:
       consistency_weight: 0
       autoencoder: {depth: 1, budget_share: 0.05}
     settings: [{steps: [1, 4, 16], temperature: 0}, {steps: [1, 4], temperature: 1}]
+    searched: {tune: *none_stopped, elsewhere: {runs: 2, positions: 3_600_000}}
   lcm_base:
     label: LCM Base
     # The other four drop their context themselves. With one recipe, all five have the same autoencoder.
