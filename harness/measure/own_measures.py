@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -34,7 +34,6 @@ class ReferenceBatch:
         return self.codec.read_outputs(tokens.tolist())[1]
 
 
-@runtime_checkable
 class HasOwnMeasures(Protocol):
     def own_measures(self, references: Iterator[ReferenceBatch], settings: Any) -> dict[str, Score]:
         """Each measure by its name, over all the batches."""
@@ -43,8 +42,8 @@ class HasOwnMeasures(Protocol):
 @torch.inference_mode()
 def own_measures(pipeline: Pipeline, pairs: Sequence[tuple[str, str]], seeds: range) -> dict[str, Score]:
     """Their means over `seeds`, on inputs with their references."""
-    model = pipeline.model
-    assert isinstance(model, HasOwnMeasures) and pipeline.settings.candidates == 1
+    model = cast(HasOwnMeasures, pipeline.model)
+    assert pipeline.settings.candidates == 1
     by_seed = []
     for seed in seeds:
         seed_batch(torch.Generator(pipeline.device), seed, 0)  # for what is drawn before the first batch is taken

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from harness.measure.own_measures import HasOwnMeasures, own_measures, usable_pairs
+from harness.measure.own_measures import own_measures, usable_pairs
 from harness.measure.pipeline import Pipeline
 from harness.method import Settings
 from harness.metrics.score import Score
@@ -19,7 +19,7 @@ Job = Callable[[], dict[str, Any] | None]
 
 
 def has_own_measures(loaded: LoadedModel) -> bool:
-    return loaded.trained and issubclass(loaded.checkpoint.method_type, HasOwnMeasures)
+    return loaded.trained and hasattr(loaded.checkpoint.method_type, "own_measures")
 
 
 def own_measure_jobs(plan: Plan, cells: Iterable[int], real: list[str]) -> Iterator[tuple[list[int], Job]]:
